@@ -1,0 +1,86 @@
+"""What is measured, and the inputs and clock that every library gets. Imports NumPy only."""
+
+from __future__ import annotations
+
+import statistics
+import time
+from collections.abc import Iterator
+from itertools import product
+from typing import Any, Callable, NamedTuple
+
+import numpy as np
+import workloads
+
+CLASSES = 19
+REPEATS = 9
+LAYER_CALLS = 10
+
+
+class Case(NamedTuple):
+    kind: str  # layer, map, unet, readme or voxelize
+    workload: str
+    mode: str  # forward, cold or train; for the README's network the backend, and for voxelizing the array type
+    dtype: str = "float32"  # on a GPU this means TF32
+    channels: int = 0
+    kernel: int = 3
+
+    def __str__(self) -> str:
+        shape = f" C={self.channels} k{self.kernel}" if self.kind == "layer" else ""
+        return f"{self.kind} {self.workload}{shape} {self.dtype} {self.mode}"
+
+
+def gpu_cases(suite: str) -> Iterator[Case]:
+    both = ("forward", "train")
+    if suite == "layers":
+        columns = [("cold", "float16"), *product(both, ("float16", "bfloat16", "float32"))]
+        for name, channels, (mode, dtype) in product(workloads.NAMES, (32, 64, 128, 256), columns):
+            yield Case("layer", name, mode, dtype, channels)
+    if suite == "shapes":
+        shapes = [*product((48, 96, 192, 384), [3]), *product([64], (2, 5))]
+        for name, (channels, kernel), mode in product(("sweeps4", "nuscenes"), shapes, both):
+            yield Case("layer", name, mode, "float16", channels, kernel)
+    if suite == "unet":
+        for mode, name in product(both, (*workloads.NAMES, "nuscenes")):
+            yield Case("unet", name, mode, "float16")
+        yield from (Case("unet", "sweeps4", mode) for mode in both)
+    if suite == "scale":
+        yield from (Case("unet", name, "train", "float16") for name in ("sweeps4", "sweeps4x10"))
+    if suite == "others":
+        for size, backend in product((0.5, 0.1, 0.02), ("native", "jittor")):
+            yield Case("readme", f"rooms2@{size}", backend)
+        yield from (Case("voxelize", "million", mode) for mode in ("var", "numpy"))
+
+
+def cpu_cases(suite: str) -> Iterator[Case]:
+    if suite == "layers":
+        for name in ("sweep", "rooms4"):
+            yield Case("map", name, "cold")
+            for channels, mode in product((32, 64, 128, 256), ("forward", "train")):
+                yield Case("layer", name, mode, "float32", channels)
+    if suite == "unet":
+        yield from (Case("unet", "sweep", mode) for mode in ("forward", "train"))
+    if suite == "scale":
+        yield from (Case("layer", name, "cold", "float32", 64) for name in ("sweep", "sweepx10"))
+    if suite == "others":
+        yield from (Case("voxelize", "million", mode) for mode in ("var", "numpy"))
+
+
+_NOISE = np.random.default_rng(0).standard_normal(1_000_003, np.float32).astype(np.float16).astype(np.float32)
+
+
+def noise(*shape: int, start: int = 0) -> np.ndarray:
+    """Normal values that float16 holds exactly. They repeat with a prime period, which is quicker than drawing more."""
+    return np.resize(np.roll(_NOISE, start), shape)
+
+
+def median_ms(run: Callable[[], Any], finish: Callable[[], Any], calls: int = 1) -> float:
+    """Wall-clock time of one call, with the device idle at both ends of each run of `calls`."""
+    times = []
+    for _ in range(3 + REPEATS):
+        finish()
+        start = time.perf_counter()
+        for _ in range(calls):
+            run()
+        finish()
+        times.append(1000 * (time.perf_counter() - start) / calls)
+    return statistics.median(times[3:])

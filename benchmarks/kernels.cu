@@ -1,0 +1,231 @@
+// Checks and times the GPU convolution kernels in every shape that the library can choose, without Jittor.
+// This is where the rules in csrc/cuda/conv.cuh and weight_grad.cuh come from.
+//
+//   nvcc -O3 -std=c++17 --extended-lambda -gencode=arch=compute_90a,code=sm_90a -DJSPARSE_SM=90 \
+//        -DFEATURE=__half -Icsrc benchmarks/kernels.cu -o kernels
+//   ./kernels INDICES LEVEL CIN:COUT...
+//
+// INDICES holds int32 [N, 4] sites; LEVEL halves their resolution that many times. Times are in microseconds, and
+// a result that differs from the plain reference kernel is marked WRONG.
+#include <cstdio>
+#include <fstream>
+#include <functional>
+#include <vector>
+
+#include "common/downsample.h"
+#include "common/neighbours.h"
+#include "common/survey.h"
+#include "cuda/conv.cuh"
+#include "cuda/weight_grad.cuh"
+
+using namespace jsparse;
+using T = FEATURE;
+using M = Mma<T, false>;
+
+struct Arena : Context {
+  char* base;
+  size_t used = 0;
+  Arena() { check(cudaMalloc(&base, size_t(16) << 30)); }
+  void* allocate(size_t bytes) override { return base + (used += round_up(bytes, 512)) - round_up(bytes, 512); }
+} ctx;
+
+template <class U>
+std::vector<U> download(const U* from, int64_t n) {
+  std::vector<U> values(n);
+  check(cudaMemcpy(values.data(), from, n * sizeof(U), cudaMemcpyDeviceToHost));
+  return values;
+}
+
+template <class U>
+U* upload(const std::vector<U>& values) {
+  U* to = ctx.scratch<U>(values.size());
+  check(cudaMemcpy(to, values.data(), values.size() * sizeof(U), cudaMemcpyHostToDevice));
+  return to;
+}
+
+float time_us(const std::function<void()>& run) {
+  cudaEvent_t start, stop;
+  cudaEventCreate(&start), cudaEventCreate(&stop);
+  const size_t mark = ctx.used;
+  for (int i = 0; i < 12; ++i, ctx.used = mark) {
+    if (i == 2) cudaEventRecord(start);
+    run();
+  }
+  cudaEventRecord(stop);
+  check(cudaEventSynchronize(stop));
+  float ms;
+  cudaEventElapsedTime(&ms, start, stop);
+  return ms * 100;
+}
+
+template <class U>
+U* random_values(int64_t n, uint64_t seed) {
+  U* values = ctx.scratch<U>(n);
+  for_each(
+      ctx, n, JS_LAMBDA(int64_t i) { values[i] = U(float(int(scramble(i + (seed << 40)) % 2001) - 1000) / 1000); });
+  return values;
+}
+
+// The relative error on every `stride`-th element.
+template <class U>
+void report(const char* name, float us, const U* result, const std::vector<float>& wanted, int64_t stride) {
+  float* picked = ctx.scratch<float>(wanted.size());
+  for_each(ctx, wanted.size(), JS_LAMBDA(int64_t i) { picked[i] = float(result[i * stride]); });
+  const auto got = download(picked, wanted.size());
+  double error = 0, size = 0;
+  for (size_t i = 0; i < got.size(); ++i) error += pow(got[i] - wanted[i], 2), size += pow(wanted[i], 2);
+  printf(" %s=%.0f%s", name, us, sqrt(error / size) < 5e-3 ? "" : "(WRONG)");
+}
+
+struct Scene {
+  int *sites, *table;
+  int64_t n;
+  Tiles tiles;
+  PairLists lists{nullptr, nullptr, 27, 0};
+};
+
+Scene build_scene(const char* path, int level) {
+  std::ifstream file(path, std::ios::binary | std::ios::ate);
+  std::vector<int> host(file.tellg() / 4), offsets, ranks(27);
+  file.seekg(0).read(reinterpret_cast<char*>(host.data()), host.size() * 4);
+  Scene scene{upload(host), nullptr, int64_t(host.size() / 4)};
+  int64_t& n = scene.n;
+  const int step = 1 << level;
+  float down = 0;
+  if (level) {
+    const Packing<4> packing{{0, 0, 0, 0}, {1, step, step, step}, {2, 12 - level, 12 - level, 10 - level}};
+    uint64_t* keys = ctx.scratch<uint64_t>(n);
+    int* count = ctx.scratch<int>(1);
+    down = time_us([&] { downsample<4>(ctx, scene.sites, n, packing, false, {{}, {}, {}, {1, 1, 1}}, keys, count); });
+    n = download(count, 1)[0];
+    unpack_sites(ctx, keys, n, packing, scene.sites);
+  }
+  for (int tap = 0; tap < 27; ++tap)
+    for (int digit : {tap % 3, tap / 3 % 3, tap / 9}) offsets.push_back((digit - 1) * step);
+  for (int axes = 0, rank = 0; axes < 4; ++axes)
+    for (int tap = 0; tap < 27; ++tap)
+      if (!!offsets[3 * tap] + !!offsets[3 * tap + 1] + !!offsets[3 * tap + 2] == axes) ranks[tap] = rank++;
+  const Lookup<4> lookup(scene.sites, n, ctx.scratch<int>(4 * n), 4 * n);
+  const int64_t tiles = ceil_div(n, kTileRows);
+  int *offset_data = upload(offsets), *rank_data = upload(ranks), *summary = ctx.scratch<int>(16);
+  int *targets = ctx.scratch<int>(tiles * 128), *steps = ctx.scratch<int>(tiles * 28),
+      *sources = ctx.scratch<int>(tiles * 128 * 27);
+  int *pairs = ctx.scratch<int>(54 * n), *counts = ctx.scratch<int>(27);
+  scene.table = ctx.scratch<int>(27 * n);
+  printf("%s level %d, %ld rows: downsample=%.0f", path, level, n, down);
+  printf(" survey=%.0f", time_us([&] { survey(ctx, lookup, n, {1, 1, 1}, summary); }));
+  printf(" table=%.0f", time_us([&] { neighbours(ctx, lookup, scene.sites, n, offset_data, 27, true, scene.table); }));
+  printf(" tiles=%.0f", time_us([&] { make_tiles(ctx, scene.table, 27, n, rank_data, targets, steps, sources); }));
+  printf(" pairs=%.0f", time_us([&] { list_pairs(ctx, scene.table, 27, n, pairs, counts); }));
+  int total = 0;
+  for (int count : download(counts, 27)) total += count;
+  printf(" (%d pairs)\n", total);
+  scene.tiles = {targets, steps, sources, 27, n};
+  scene.lists = {pairs, counts, 27, n};
+  return scene;
+}
+
+void time_forward(const Scene& scene, int inputs, int outputs, const T* x, const float* w) {
+  const int64_t n = scene.n, stride = 101, samples = n * outputs / stride;
+  const int* table = scene.table;
+  float* reference = ctx.scratch<float>(samples);
+  for_each(
+      ctx, samples, JS_LAMBDA(int64_t i) {
+        float sum = 0;
+        for (int tap = 0; tap < 27; ++tap) {
+          const int64_t source = table[tap * n + i * stride / outputs];
+          for (int c = 0; source >= 0 && c < inputs; ++c)
+            sum += float(x[source * inputs + c]) * w[(int64_t(tap) * inputs + c) * outputs + i * stride % outputs];
+        }
+        reference[i] = sum;
+      });
+  const auto wanted = download(reference, samples);
+  const Weights weights{{const_cast<float*>(w)}, 27, inputs, outputs};
+  T* y = ctx.scratch<T>(n * outputs);
+  const auto measure = [&](const char* name, const std::function<void()>& run) {
+    fill_bytes(ctx, y, 0xff, n * outputs);
+    report(name, time_us(run), y, wanted, stride);
+  };
+  const auto shape = [&](const char* name, auto kernel) {
+    constexpr int kWidth = decltype(kernel)::kWidth;
+    if (kWidth >= 2 * outputs || kWidth * 4 < outputs) return;
+    measure(name, [&] {
+      run_conv<M, decltype(kernel)>(ctx, make_conv_job<T>(ctx, scene.tiles, x, n, weights, {}, y), weights, {});
+    });
+  };
+  measure("forward", [&] { conv<false, T>(ctx, scene.tiles, x, n, weights, {}, y); });
+  shape("d32", DirectConv<M, 32>{});
+  shape("d64", DirectConv<M, 64>{});
+#if JSPARSE_SM >= 90
+  shape("h32", HopperConv<T, 32, 3, 3, 4>{});
+  shape("h64", HopperConv<T, 64, 4, 2, 4>{});
+  shape("h64r3", HopperConv<T, 64, 3, 3, 2>{});
+  shape("h96", HopperConv<T, 96, 4, 2, 4>{});
+  shape("h96p2", HopperConv<T, 96, 4, 2, 2>{});
+  shape("h128", HopperConv<T, 128, 3, 2, 2>{});
+  shape("h128r1", HopperConv<T, 128, 6, 1, 8>{});
+  shape("h192", HopperConv<T, 192, 5, 1, 4>{});
+  shape("h256", HopperConv<T, 256, 4, 1, 4>{});
+#endif
+}
+
+void time_weight_grad(const Scene& scene, int inputs, int outputs, const T* x, const T* dy) {
+  const int64_t n = scene.n, stride = 27 * inputs * outputs / 256 | 1, samples = 27 * inputs * outputs / stride;
+  const int* table = scene.table;
+  float *reference = ctx.scratch<float>(samples), *dw = ctx.scratch<float>(27 * inputs * outputs);
+  fill_bytes(ctx, reference, 0, samples);
+  for_each(
+      ctx, samples, 1024, JS_LAMBDA(int i, int64_t lane) {
+        const int64_t at = i * stride, tap = at / outputs / inputs;
+        float sum = 0;
+        for (int64_t row = lane; row < n; row += 1024) {
+          const int64_t source = table[tap * n + row];
+          if (source >= 0)
+            sum += float(x[source * inputs + at / outputs % inputs]) * float(dy[row * outputs + at % outputs]);
+        }
+        atomicAdd(reference + i, sum);
+      });
+  const auto wanted = download(reference, samples);
+  const Weights grad{{dw}, 27, inputs, outputs};
+  const auto measure = [&](const char* name, const std::function<void()>& run) {
+    fill_bytes(ctx, dw, 0xff, 27 * inputs * outputs);
+    report(name, time_us(run), dw, wanted, stride);
+  };
+  const auto shape = [&](const char* name, auto kernel) {
+    using Kernel = decltype(kernel);
+    if (Kernel::kOutputs >= 2 * outputs || Kernel::kOutputs * 3 < outputs || Kernel::kInputs > 2 * inputs) return;
+    measure(name, [&] { run_weight_grad<Kernel>(ctx, make_weight_grad_job(ctx, scene.lists, x, n, dy, grad), grad); });
+  };
+  measure("| grad", [&] { weight_grad<false>(ctx, scene.lists, x, n, dy, grad); });
+  shape("d11", DirectWeightGrad<M, 1, 1, 16>{});
+  shape("d22", DirectWeightGrad<M, 2, 2, 8>{});
+#if JSPARSE_SM >= 90
+  [&](auto* type) {
+    using U = std::remove_pointer_t<decltype(type)>;
+    if constexpr (sizeof(U) == 2) {
+      shape("h64x64", HopperWeightGrad<U, 64, 64, 3>{});
+      shape("h64x128", HopperWeightGrad<U, 64, 128, 2>{});
+      shape("h128x96r1", HopperWeightGrad<U, 128, 96, 1>{});
+      shape("h128x128", HopperWeightGrad<U, 128, 128, 1>{});
+    } else {
+      shape("h64x64", HopperTf32WeightGrad<1, 1, 2, 2, sizeof(U) / 2>{});
+      shape("h96x96", HopperTf32WeightGrad<1, 1, 3, 3, sizeof(U) / 4>{});
+      shape("h128w4", HopperTf32WeightGrad<2, 2, 2, 2, sizeof(U) / 4>{});
+    }
+  }(static_cast<T*>(nullptr));
+#endif
+}
+
+int main(int argc, char** argv) {
+  const Scene scene = build_scene(argv[1], atoi(argv[2]));
+  for (int arg = 3, inputs, outputs; arg < argc && sscanf(argv[arg], "%d:%d", &inputs, &outputs) == 2; ++arg) {
+    const size_t mark = ctx.used;
+    const T* x = random_values<T>(scene.n * inputs, 1);
+    printf(" %s", argv[arg]);
+    time_forward(scene, inputs, outputs, x, random_values<float>(27 * inputs * outputs, 2));
+    time_weight_grad(scene, inputs, outputs, x, random_values<T>(scene.n * outputs, 3));
+    printf("\n");
+    fflush(stdout);
+    ctx.used = mark;
+  }
+}

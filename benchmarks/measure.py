@@ -1,0 +1,216 @@
+"""Checks and times JSparse through its public interface."""
+
+from __future__ import annotations
+
+import time
+from typing import Any
+
+import numpy as np
+import reference
+import workloads
+from cases import CLASSES, LAYER_CALLS, Case, median_ms, noise
+
+import jsparse
+import jsparse.nn as spnn
+import jsparse.nn.functional as F
+from jsparse import SparseTensor, optim
+from jsparse.backbones import SparseResUNet42
+import jittor as jt
+
+Result = dict[str, float]
+
+
+def finish() -> None:
+    jt.sync_all(True)
+
+
+def on_device(array: np.ndarray, dtype: str | None = None) -> jt.Var:
+    """A Var that is computed, and so resident on the active device."""
+    var = jt.array(array)
+    return (var.cast(dtype) if dtype and dtype != var.dtype else var + 0).sync()
+
+
+def fetch(var: jt.Var, rows: np.ndarray | None = None) -> np.ndarray:
+    """Reads a copy, which leaves `var` on the device."""
+    return ((var if rows is None else var[jt.array(rows)]).float32() + 0).numpy()
+
+
+class WithGradient(jt.Function):
+    """Starts a backward pass from a given gradient, as `y.backward(dy)` does in PyTorch."""
+
+    def execute(self, y: jt.Var, dy: jt.Var) -> jt.Var:
+        self.dy = dy
+        return y.clone()
+
+    def grad(self, _: jt.Var) -> tuple[jt.Var, None]:
+        return self.dy, None
+
+
+def layer(case: Case) -> Result:
+    table, size, tolerance = (
+        reference.neighbours(case.workload, case.kernel),
+        case.channels,
+        reference.TOLERANCE[case.dtype],
+    )
+    x, weight = noise(table.shape[1], size), noise(len(table), size, size, start=1) / 16
+    conv = spnn.Conv3d(size, size, case.kernel)
+    conv.weight.update(on_device(weight, case.dtype))
+    values, indices = on_device(x, case.dtype), on_device(workloads.load(case.workload))
+    tensor, rows = SparseTensor(values, indices), reference.sampled_rows(table)
+    dy = noise(*x.shape, start=12345) if case.mode == "train" else x[:1]
+    dy_var = on_device(dy, case.dtype).stop_grad()
+
+    def run() -> list[jt.Var]:
+        if case.mode == "train":
+            y = conv(tensor).values
+            results = [y, *jt.grad(WithGradient.apply(y, dy_var), [values, conv.weight])]
+        else:
+            results = [conv(SparseTensor(values, indices) if case.mode == "cold" else tensor).values]
+        jt.sync(results)
+        return results
+
+    with jt.flag_scope(no_grad=case.mode != "train"):
+        y, *grads = run()
+        errors = [reference.check(str(case), fetch(y, rows), reference.forward(table, x, weight), tolerance)]
+        if grads:
+            errors.append(
+                reference.check(str(case), fetch(grads[0], rows), reference.input_grad(table, dy, weight), tolerance)
+            )
+            errors.append(
+                reference.check(str(case), fetch(grads[1])[:, -2:, -2:], reference.weight_grad(table, x, dy), tolerance)
+            )
+        del y, grads
+        ms = median_ms(run, finish, LAYER_CALLS if jt.flags.use_cuda else 1)
+    passes = 3 if case.mode == "train" else 1
+    flop, moved = 2 * int((table >= 0).sum()) * size**2, 2 * values.nbytes
+    return {"ms": ms, "error": max(errors), "flop": passes * flop, "bytes": passes * moved, "voxels": len(x)}
+
+
+def kernel_map(case: Case) -> Result:
+    indices = on_device(workloads.load(case.workload))
+    if (jsparse.CoordSet(indices).kernel_map(3).table.numpy() != reference.neighbours(case.workload, 3)).any():
+        raise SystemExit(f"{case} is wrong")
+    return {"ms": median_ms(lambda: jt.sync(jsparse.CoordSet(indices).kernel_map(3).plan()), finish)}
+
+
+def _useful_flop(model: jt.Module, x: SparseTensor) -> int:
+    """Of one forward pass. Hooks see each layer's input."""
+    total = 0
+
+    def count(conv: spnn.Conv3d, args: tuple[SparseTensor], y: SparseTensor, *_: Any) -> None:
+        nonlocal total
+        fine, coarse = (y, args[0]) if conv.transposed else (args[0], y)
+        table = fine.coords.kernel_map(conv.kernel_size, conv.stride, onto=coarse.coords).table
+        total += 2 * int((table.numpy() >= 0).sum()) * conv.in_channels * conv.out_channels
+
+    layers = [module for module in model.modules() if isinstance(module, spnn.Conv3d)]
+    counting = type("Counting", (spnn.Conv3d,), {})  # hooks are installed on the class, and would slow the real one
+    for conv in layers:
+        conv.__class__ = counting
+        conv.register_forward_hook(count)
+    with jt.no_grad():
+        model(x)
+    for conv in layers:
+        conv.remove_forward_hook()
+        conv.__class__ = spnn.Conv3d
+    return total
+
+
+def _pool_bytes() -> int:
+    """All that Jittor's pool has taken from the device, in use or not: an upper bound on the peak."""
+    info = jt.get_mem_info()
+    return info.total_cuda_used if jt.flags.use_cuda else info.total_cpu_used
+
+
+def unet(case: Case) -> Result:
+    jt.set_global_seed(0)
+    sites, training = workloads.load(case.workload), case.mode == "train"
+    model, head = SparseResUNet42(), spnn.Linear(96, CLASSES)
+    values, indices = on_device(noise(len(sites), 4)).stop_grad(), on_device(sites)
+    labels = on_device((sites[:, 1] // 8 % CLASSES).astype(np.int32))
+
+    def logits() -> jt.Var:
+        return head(model(SparseTensor(values, indices))[-1]).values
+
+    def checked() -> np.ndarray:
+        if not training:
+            return fetch(logits())
+        return fetch(jt.grad(F.cross_entropy(logits(), labels) * 1024, model.decoders[3].fuse[1].main[3].weight, False))
+
+    if training:
+        optimizer = optim.SGD(model.parameters() + head.parameters(), 0.01, momentum=0.9)
+        scaler = optim.LossScaler()
+    else:
+        model.eval()
+
+    def run() -> None:
+        if not training:
+            logits().sync()
+        elif case.dtype == "float16":
+            scaler.step(optimizer, F.cross_entropy(logits(), labels))
+        else:
+            optimizer.step(F.cross_entropy(logits(), labels))
+        jt.sync_all()
+
+    with jt.flag_scope(no_grad=not training):
+        with jsparse.precision("highest"):
+            wanted = checked()
+        with jsparse.autocast(case.dtype):
+            result = {"error": reference.check(str(case), checked(), wanted, 5e-2 if training else 5e-3)}
+            result["flop"] = (3 if training else 1) * _useful_flop(model, SparseTensor(values, indices))
+            finish()
+            jt.gc()
+            result["ms"] = median_ms(run, finish)
+            result["pool_bytes"] = _pool_bytes()
+    return {**result, "voxels": len(sites)}
+
+
+def readme_network(case: Case) -> Result:
+    """A training step of the network in the README of JSparse 0.5, with its maps rebuilt."""
+    jt.set_global_seed(0)
+    shapes: list[Any] = [
+        (3, 32, 2),
+        (32, 64, 3),
+        (64, 128, 3),
+        (128, 256, 2, 2),
+        (256, 128, 2, 2),
+        (128, 64, 3),
+        (64, 32, 3),
+    ]
+    layers = []
+    for i, shape in enumerate(shapes):
+        layers += [spnn.Conv3d(*shape, transposed=i > 3), spnn.BatchNorm(shape[1]), spnn.ReLU()]
+    model, sites = spnn.fuse(jt.nn.Sequential(*layers, spnn.Conv3d(32, 3, 2))), workloads.load(case.workload)
+    values, indices = on_device(noise(len(sites), 3)).stop_grad(), on_device(sites)
+    optimizer = optim.SGD(model.parameters(), 0.01, momentum=0.9)
+
+    def run() -> None:
+        optimizer.step((model(SparseTensor(values, indices)).values - values).sqr().mean())
+        jt.sync_all()
+
+    with jsparse.precision("highest"):
+        wanted = fetch(model(SparseTensor(values, indices)).values)
+    with jsparse.backend(case.mode):
+        error = reference.check(str(case), fetch(model(SparseTensor(values, indices)).values), wanted, 1e-2)
+        return {"ms": median_ms(run, finish), "error": error, "voxels": len(sites)}
+
+
+def voxelize(case: Case) -> Result:
+    """A million points at 5 cm, with the inverse. `baseline_ms` is one run of `np.unique`."""
+    points = workloads.million_points()
+    start = time.perf_counter()
+    wanted = np.unique(np.floor(points.astype(np.float64) / 0.05).astype(np.int32), axis=0, return_inverse=True)
+    baseline = 1000 * (time.perf_counter() - start)
+    given = on_device(points) if case.mode == "var" else points
+
+    def run() -> list[Any]:
+        results = jsparse.sparse_quantize(given, 0.05, return_inverse=True)
+        jt.sync_all()
+        return results
+
+    if not all(np.array_equal(got.numpy() if case.mode == "var" else got, array) for got, array in zip(run(), wanted)):
+        raise SystemExit(f"{case} is wrong")
+    return {"ms": median_ms(run, finish), "baseline_ms": baseline, "voxels": len(wanted[0])}
+
+
+MEASURES = {"layer": layer, "map": kernel_map, "unet": unet, "readme": readme_network, "voxelize": voxelize}

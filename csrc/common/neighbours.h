@@ -1,0 +1,47 @@
+// Neighbour tables. table[k][i] is the row that tap k of row i reads, or -1.
+#pragma once
+
+#include "common/lookup.h"
+
+namespace jsparse {
+
+// table[k][i] = the row of `lookup` at centres[i] + offsets[k].
+// With `mirrored`, the centres are the lookup's own sites and offsets[taps - 1 - k] = -offsets[k], so half the taps
+// give the other half.
+template <int W>
+void neighbours(Context& ctx, Lookup<W> lookup, const int* centre_data, int64_t n, const int* offsets, int taps,
+                bool mirrored, int* table) {
+  const Site<W>* centres = reinterpret_cast<const Site<W>*>(centre_data);
+  const int probed = mirrored ? taps / 2 + 1 : taps;
+  fill_bytes(ctx, table + probed * n, 0xff, (taps - probed) * n);
+  for_each(
+      ctx, probed, n, JS_LAMBDA(int tap, int64_t row) {
+        if (mirrored && tap == taps / 2) {
+          table[tap * n + row] = row;
+          return;
+        }
+        Site<W> site = centres[row];
+        bool inside = true;
+        JS_UNROLL
+        for (int c = 1; c < W; ++c) {
+          const int64_t moved = int64_t(site[c]) + offsets[tap * (W - 1) + c - 1];
+          site[c] = int(moved);
+          inside &= site[c] == moved;
+        }
+        const int found = inside ? lookup.find(site) : -1;
+        table[tap * n + row] = found;
+        if (mirrored && found >= 0) table[(taps - 1 - tap) * n + found] = row;
+      });
+}
+
+// inverse[k][table[k][i]] = i. A tap reads each row at most once, so no entry is written twice.
+inline void invert(Context& ctx, const int* table, int taps, int64_t n, int* inverse, int64_t m) {
+  fill_bytes(ctx, inverse, 0xff, taps * m);
+  for_each(
+      ctx, taps, n, JS_LAMBDA(int tap, int64_t row) {
+        const int source = table[tap * n + row];
+        if (source >= 0) inverse[tap * m + source] = row;
+      });
+}
+
+}  // namespace jsparse

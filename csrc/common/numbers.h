@@ -1,0 +1,70 @@
+// Feature types, and the types in which their arithmetic is done.
+#pragma once
+
+#include "common/base.h"
+
+namespace jsparse {
+
+// Sums of T are kept in this type.
+template <class T>
+using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
+
+// V neighbouring channels of a row, moved as one access on the GPU.
+template <class T, int V>
+struct
+#ifdef __CUDACC__
+    alignas(lesser<size_t>(sizeof(T) * V, 16))
+#endif
+        Pack {
+  T at[V];
+};
+
+template <int V, class T>
+JS_INLINE Pack<T, V> load(const T* from) {
+  return *reinterpret_cast<const Pack<T, V>*>(from);
+}
+
+template <int V, class T>
+JS_INLINE void store(T* to, const Pack<T, V>& pack) {
+  *reinterpret_cast<Pack<T, V>*>(to) = pack;
+}
+
+enum class Dtype { kFloat32, kFloat64, kFloat16, kBfloat16 };
+
+// An optional array of parameters whose type is known only at run time. Parameters are few, so one compiled kernel
+// serves all their types. The 16-bit types exist on the GPU only.
+struct Param {
+  void* data = nullptr;
+  Dtype dtype = Dtype::kFloat32;
+
+  template <class A>
+  JS_INLINE A get(int64_t i, A absent = 0) const {
+    if (!data) return absent;
+    if (dtype == Dtype::kFloat64) return A(static_cast<double*>(data)[i]);
+#ifdef __CUDACC__
+    if (dtype == Dtype::kFloat16) return float(static_cast<__half*>(data)[i]);
+    if (dtype == Dtype::kBfloat16) return float(static_cast<__nv_bfloat16*>(data)[i]);
+#endif
+    return static_cast<float*>(data)[i];
+  }
+
+  template <class A>
+  JS_INLINE void set(int64_t i, A value) const {
+    if (!data) return;
+    if (dtype == Dtype::kFloat32) static_cast<float*>(data)[i] = float(value);
+    if (dtype == Dtype::kFloat64) static_cast<double*>(data)[i] = value;
+#ifdef __CUDACC__
+    if (dtype == Dtype::kFloat16) static_cast<__half*>(data)[i] = float(value);
+    if (dtype == Dtype::kBfloat16) static_cast<__nv_bfloat16*>(data)[i] = float(value);
+#endif
+  }
+};
+
+// Leaky ReLU: slope 1 is no activation and slope 0 is ReLU. NaN passes through.
+template <class A>
+JS_INLINE A activate(A value, A slope) {
+  const A negative = slope == 0 ? A(0) : value * slope;
+  return value < 0 ? negative : value;
+}
+
+}  // namespace jsparse

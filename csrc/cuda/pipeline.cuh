@@ -1,0 +1,90 @@
+// A ring of shared-memory stages between warps that copy and warps that multiply, on sm_90.
+//
+// Each stage has two barriers. `full` completes when the copies into it have landed, and `empty` when every consumer
+// warp has let go of it. Each thread keeps its own position in the ring.
+#pragma once
+
+#include "cuda/warp.cuh"
+
+namespace jsparse {
+
+// Copies 16 bytes, or writes 16 zero bytes without reading `from`.
+JS_DEVICE void copy_or_zero(uint32_t to, const void* from, bool exists) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
+}
+
+// The place of a 16-byte chunk in a panel of swizzled 128-byte rows.
+JS_DEVICE uint32_t swizzled(int row, int chunk) { return row * 128 + (chunk ^ row % 8) * 16; }
+
+template <int Stages, int StageBytes>
+class Pipeline {
+ public:
+  static constexpr int kSharedBytes = Stages * (StageBytes + 16);
+
+  // The whole block constructs it. `arrivals` counts each `commit` and `copy_bulk` of one stage.
+  JS_DEVICE Pipeline(int arrivals, int consumer_warps) {
+    extern __shared__ __align__(1024) char stages[];
+    base_ = __cvta_generic_to_shared(stages);
+    if (threadIdx.x < 2 * Stages)
+      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(base_ + Stages * StageBytes + 8 * threadIdx.x),
+                   "r"(threadIdx.x % 2 ? consumer_warps : arrivals)
+                   : "memory");
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncthreads();
+  }
+
+  // Producer: waits for a free stage and returns its address.
+  JS_DEVICE uint32_t acquire() const {
+    wait(full() + 8, phase_ ^ 1);
+    return base_ + stage_ * StageBytes;
+  }
+
+  JS_DEVICE void copy_bulk(uint32_t to, const void* from, uint32_t bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(full()), "r"(bytes) : "memory");
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(full())
+                 : "memory");
+  }
+
+  // Producer: this thread has started all its copies into the stage.
+  JS_DEVICE void commit() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(full()) : "memory");
+    advance();
+  }
+
+  // Producer: a thread must not exit before its copies land.
+  JS_DEVICE void drain() const { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+  // Consumer: waits for the next filled stage and returns its address.
+  JS_DEVICE uint32_t front() const {
+    wait(full(), phase_);
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    return base_ + stage_ * StageBytes;
+  }
+
+  JS_DEVICE void release() {
+    __syncwarp();
+    if (lane_id() == 0) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(full() + 8) : "memory");
+    advance();
+  }
+
+ private:
+  JS_DEVICE uint32_t full() const { return base_ + Stages * StageBytes + 16 * stage_; }
+
+  JS_DEVICE void advance() {
+    if (++stage_ == Stages) stage_ = 0, phase_ ^= 1;
+  }
+
+  static JS_DEVICE void wait(uint32_t barrier, uint32_t parity) {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(barrier),
+        "r"(parity)
+        : "memory");
+  }
+
+  uint32_t base_, stage_ = 0, phase_ = 0;
+};
+
+}  // namespace jsparse

@@ -1,0 +1,64 @@
+"""Sparse 3D deep learning for Jittor.
+
+Importing this package prepares the environment for Jittor but doesn't import it: every export loads on first use.
+"""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from jsparse.runtime import startup
+
+if TYPE_CHECKING:
+    from jsparse.coords.coord_set import CoordSet
+    from jsparse.coords.kernel_map import KernelMap
+    from jsparse.nn.functional.cat import cat
+    from jsparse.runtime.arguments import make_ntuple
+    from jsparse.runtime.scopes import autocast, backend, precision
+    from jsparse.tensor import SparseTensor
+    from jsparse.utils.quantize import set_hash, sparse_quantize
+
+__version__ = "1.0.0.dev0"
+__all__ = [
+    "SparseTensor",
+    "CoordSet",
+    "KernelMap",
+    "cat",
+    "sparse_quantize",
+    "set_hash",
+    "make_ntuple",
+    "autocast",
+    "backend",
+    "precision",
+]
+
+_EXPORTS = {
+    "SparseTensor": "tensor",
+    "CoordSet": "coords.coord_set",
+    "KernelMap": "coords.kernel_map",
+    "cat": "nn.functional.cat",
+    "sparse_quantize": "utils.quantize",
+    "set_hash": "utils.quantize",
+    "make_ntuple": "runtime.arguments",
+    "autocast": "runtime.scopes",
+    "backend": "runtime.scopes",
+    "precision": "runtime.scopes",
+}
+_PACKAGES = ("backbones", "nn", "optim", "utils")
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return import_module(f"jsparse.{name}")
+    if name not in _EXPORTS:
+        raise AttributeError(f"module 'jsparse' has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"jsparse.{_EXPORTS[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *_EXPORTS, *_PACKAGES})
+
+
+startup.prepare()

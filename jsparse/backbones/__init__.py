@@ -1,0 +1,6 @@
+"""Whole networks."""
+
+from jsparse.backbones.resnet import SparseResNet, SparseResNet21D
+from jsparse.backbones.unet import SparseResUNet, SparseResUNet42
+
+__all__ = ["SparseResNet", "SparseResNet21D", "SparseResUNet", "SparseResUNet42"]

@@ -1,0 +1,67 @@
+"""Residual U-Nets."""
+
+from __future__ import annotations
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from typing import Any
+
+from jsparse.backbones.pyramid import prepare_sites
+from jsparse.nn import FusedSequential, SparseConvBlock, SparseConvTransposeBlock, SparseResBlock
+from jsparse.nn.functional.cat import cat
+from jsparse.tensor import SparseTensor
+from jittor import nn
+
+
+def _two_blocks(in_channels: int, out_channels: int) -> list[SparseResBlock]:
+    return [SparseResBlock(in_channels, out_channels, 3), SparseResBlock(out_channels, out_channels, 3)]
+
+
+class SparseResUNet(nn.Module):
+    """A stem, encoders that each halve the resolution, and as many decoders that restore it.
+
+    Returns the outputs of the stem, the encoders and the decoders. The last is on the input's sites, in their order.
+    """
+
+    def __init__(
+        self,
+        stem_channels: int,
+        encoder_channels: Sequence[int],
+        decoder_channels: Sequence[int],
+        *,
+        in_channels: int = 4,
+        width_multiplier: float = 1.0,
+    ) -> None:
+        super().__init__()
+        if len(encoder_channels) != len(decoder_channels):
+            raise ValueError(f"expected a decoder for each of {len(encoder_channels)} encoders, got {decoder_channels}")
+        self.stem_channels, self.in_channels, self.width_multiplier = stem_channels, in_channels, width_multiplier
+        self.encoder_channels, self.decoder_channels = encoder_channels, decoder_channels
+        down = [int(channels * width_multiplier) for channels in (stem_channels, *encoder_channels)]
+        up = [down[-1], *(int(channels * width_multiplier) for channels in decoder_channels)]
+
+        self.stem = FusedSequential(*SparseConvBlock(in_channels, down[0], 3), *SparseConvBlock(down[0], down[0], 3))
+        self.encoders = nn.ModuleList()
+        for before, after in zip(down, down[1:]):
+            self.encoders.append(nn.Sequential(SparseConvBlock(before, before, 2, 2), *_two_blocks(before, after)))
+        self.decoders = nn.ModuleList()
+        for before, after, skip in zip(up, up[1:], reversed(down[:-1])):
+            upsample = SparseConvTransposeBlock(before, after, 2, 2)
+            fuse = nn.Sequential(*_two_blocks(after + skip, after))
+            self.decoders.append(nn.Sequential(OrderedDict(upsample=upsample, fuse=fuse)))
+
+    def execute(self, x: SparseTensor) -> list[SparseTensor]:
+        prepare_sites(x, self.encoders)
+        outputs = [self.stem(x)]
+        for encoder in self.encoders:
+            outputs.append(encoder(outputs[-1]))
+        for decoder, skip in zip(self.decoders, outputs[-2::-1]):
+            outputs.append(decoder["fuse"](cat([decoder["upsample"](outputs[-1]), skip])))
+        return outputs
+
+
+class SparseResUNet42(SparseResUNet):
+    """Known elsewhere as MinkUNet: a stem of 32 channels, encoders up to 256, and 96 at the end."""
+
+    def __init__(self, **kwargs: Any) -> None:
+        super().__init__(32, [32, 64, 128, 256], [256, 128, 96, 96], **kwargs)

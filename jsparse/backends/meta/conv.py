@@ -1,0 +1,16 @@
+"""Convolution as a gather and one matrix product. It holds `N * K * Cin` values, present or not."""
+
+from __future__ import annotations
+
+import jittor as jt
+
+
+def conv(x: jt.Var, weight: jt.Var, table: jt.Var | None, transposed: bool) -> jt.Var:
+    """`sum_k x[table[k]] @ weight[k]`, or `x @ weight` without a table. A `transposed` weight is `[Cout, Cin]`."""
+    outputs = weight.shape[0] if transposed else weight.shape[-1]
+    taps, rows = (1, x.shape[0]) if table is None else table.shape
+    if not (rows and x.shape[0]):
+        return jt.zeros((rows, outputs), x.dtype) + weight.sum() * 0
+    if table is not None:
+        x = x.reindex([rows, taps, x.shape[1]], ["@e0(i1,i0)", "i2"], extras=[table]).reshape(rows, -1)
+    return jt.nn.matmul_transpose(x, weight) if transposed else jt.matmul(x, weight.reshape(-1, outputs))

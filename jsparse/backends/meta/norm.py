@@ -1,0 +1,41 @@
+"""Normalization. The variance is the mean square of centred values."""
+
+from __future__ import annotations
+
+from jsparse.backends.meta.search import reduce_rows, take_rows
+from jsparse.backends.records import Statistics
+import jittor as jt
+
+
+def activate(x: jt.Var, slope: float) -> jt.Var:
+    """Leaky ReLU. Slope 1 is no activation, and slope 0 is ReLU."""
+    if slope == 1 or not x.numel():
+        return x
+    return jt.ternary(x <= 0, x * slope if slope else jt.zeros_like(x), x)
+
+
+def batch_norm(x: jt.Var, running: Statistics, eps: float) -> tuple[jt.Var, jt.Var, jt.Var]:
+    """The normalized rows, and the new running mean and variance."""
+    if running.fixed:
+        return (x - running.mean) / jt.sqrt(running.variance + eps), running.mean, running.variance
+    pivot = x.reindex([x.shape[1]], ["0", "i0"]).detach()
+    offset = (x - pivot).mean(0)
+    centred = x - pivot - offset
+    variance = (centred * centred).mean(0)
+    new_mean = running.mean + (pivot + offset - running.mean) * running.momentum
+    new_variance = running.variance + (variance - running.variance) * running.momentum
+    return centred / jt.sqrt(variance + eps), new_mean.stop_grad(), new_variance.stop_grad()
+
+
+def group_norm(x: jt.Var, batch: jt.Var, items: int, group_size: int, eps: float) -> jt.Var:
+    """Normalizes each group of channels of each item. `batch` is the item of each row."""
+    grouped = [items, x.shape[1] // group_size, group_size]
+    count = reduce_rows(jt.ones_like(x), batch, items).maximum(1).stop_grad()
+
+    def mean(values: jt.Var) -> jt.Var:
+        per_channel = reduce_rows(values, batch, items) / count
+        return take_rows(per_channel.reshape(grouped).mean(2).broadcast(grouped, [2]).reshape(items, -1), batch)
+
+    centred = x - mean(x).detach()
+    centred = centred - mean(centred)  # takes out the rounding error of a large mean
+    return centred / jt.sqrt(mean(centred * centred) + eps)

@@ -1,0 +1,96 @@
+"""Operations on sites, by sorting packed keys. The signatures are those of the native backend."""
+
+from __future__ import annotations
+
+import itertools
+from typing import NamedTuple
+
+import numpy as np
+
+from jsparse.backends.meta.search import column, constant, find, missing, take
+from jsparse.backends.records import Box, Packing, Survey, Window
+from jsparse.runtime.arrays import to_var
+import jittor as jt
+
+
+class SortedKeys(NamedTuple):
+    keys: jt.Var
+    rows: jt.Var
+    packing: Packing
+
+
+def _keys(indices: jt.Var, offsets: jt.Var | None, packing: Packing, on_grid: bool) -> jt.Var:
+    """The keys of every site plus every offset, tap by tap. Those outside the packing are -1.
+
+    With `on_grid` so are those between its steps, which otherwise round down.
+    """
+    rows, width = indices.shape
+    shape = [1 if offsets is None else offsets.shape[0], rows]
+    table = constant([packing.low, packing.step, [2**bits - 1 for bits in packing.bits], packing.bits, [0] * width])
+    key = valid = None
+    for c in range(width):
+        low, step, last, bits, zero = (table.reindex(shape, [str(row), str(c)]) for row in range(5))
+        value = indices.reindex(shape, ["i1", str(c)]).int64() - low
+        if c and offsets is not None:
+            value = value + offsets.reindex(shape, ["i0", str(c - 1)]).int64()
+        cell = value // step
+        inside = (value >= zero) & (cell <= last)
+        if on_grid:
+            inside = inside & (cell * step == value)
+        key, valid = (cell, inside) if key is None else ((key << bits) + cell, valid & inside)
+    return jt.ternary(valid, key, constant(-1).broadcast(shape)).stop_fuse().reshape(-1)
+
+
+def _last_row(flags: jt.Var) -> int:
+    rows = np.flatnonzero(flags.numpy())
+    return int(rows[-1]) if rows.size else -1
+
+
+def lookup(indices: jt.Var, box: Box) -> SortedKeys:
+    packing = Packing.of(box, (1,) * (indices.shape[1] - 1))
+    rows, keys = jt.argsort(_keys(indices, None, packing, False))
+    return SortedKeys(keys, rows, packing)
+
+
+def survey(indices: jt.Var, stride: tuple[int, ...], repeats: bool) -> tuple[Survey, SortedKeys | None]:
+    low, high = jt.fetch_sync([indices.min(0), indices.max(0)])
+    box = Box(tuple(low.tolist()), tuple(high.tolist()))
+    steps = to_var(np.array([1, *stride], np.int32)).reindex(indices.shape, ["i1"])
+    off_grid = _last_row((indices // steps * steps != indices).int32().max(1))
+    batch = column(indices, 0)
+    grouped = _last_row(batch.reindex(batch.shape, ["i0-1"]) > batch) < 0
+    if not repeats or box.low[0] < 0:
+        return Survey(box, -1, off_grid, grouped), None
+    found = lookup(indices, box)
+    repeat = _last_row(found.keys.reindex(batch.shape, ["i0-1"], overflow_value=-1) == found.keys)
+    return Survey(box, -1 if repeat < 0 else int(found.rows.numpy()[repeat]), off_grid, grouped), found
+
+
+def neighbours(indices: jt.Var, found: SortedKeys, centres: jt.Var, offsets: jt.Var, mirrored: bool) -> jt.Var:
+    keys = _keys(centres, offsets, found.packing, False)
+    return find(found.keys, found.rows, keys).reshape(offsets.shape[0], centres.shape[0])
+
+
+def invert(table: jt.Var, sources: int) -> jt.Var:
+    if not (sources and table.numel()):
+        return missing(table.shape[0], sources)
+    targets = table.index(1) + 1
+    return (
+        targets.reindex_reduce("add", [table.shape[0], sources], ["i0", "@e0(i0,i1)"], extras=[table]) - 1
+    ).stop_fuse()
+
+
+def downsample(indices: jt.Var, packing: Packing, window: Window | None) -> jt.Var:
+    offsets = None
+    if window is not None:
+        axes = [[-first - j * spacing for j in range(size)] for size, first, spacing in zip(*window)]
+        offsets = to_var(np.array(list(itertools.product(*axes)), np.int32))
+    _, keys = jt.argsort(_keys(indices, offsets, packing, window is not None))
+    (starts,) = jt.where(keys != keys.reindex(keys.shape, ["i0-1"], overflow_value=-1))
+    shape = [starts.shape[0], indices.shape[1]]
+    if not shape[0]:
+        return missing(*shape)
+    shifts = [sum(packing.bits[c + 1 :]) for c in range(shape[1])]
+    table = constant([shifts, [2**bits - 1 for bits in packing.bits], packing.step, packing.low])
+    shift, mask, step, low = (table.reindex(shape, [str(row), "i1"]) for row in range(4))
+    return (((take(keys, starts).reindex(shape, ["i0"]) >> shift) & mask) * step + low).int32().stop_fuse()

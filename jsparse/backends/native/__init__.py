@@ -1,0 +1,1 @@
+"""Typed calls into csrc, one file per operation. Results carry no gradient."""

@@ -1,0 +1,34 @@
+"""Global pooling kernels. `items` is `(order, starts)`, or None for all rows as one item."""
+
+from __future__ import annotations
+
+from jsparse.runtime.kernel import Kernel, absent
+import jittor as jt
+
+_KINDS = {"sum": 0, "mean": 1, "max": 2, "min": 3}
+_ITEMS = 'js::optional<int>(in1), js::optional<int>(in2), call.integer("items")'
+_KIND = 'js::Pooling(call.integer("kind"))'
+_FORWARD = Kernel(
+    "common/global_pool.h",
+    f"js::global_pool(call, {{{_ITEMS}, in0_shape0}}, in0_shape1, {_KIND}, in0_p, out0_p, out1_p);",
+)
+_BACKWARD = Kernel(
+    "common/global_pool.h",
+    f"js::global_pool_grad(call, {{{_ITEMS}, out0_shape0}}, in0_shape1, {_KIND}, in0_p, in3_p, out0_p);",
+)
+
+
+def global_pool(x: jt.Var, items: tuple[jt.Var, jt.Var] | None, kind: str, wide: bool = False) -> list[jt.Var]:
+    """`[B, C]` results, and the row that each maximum or minimum came from. `wide` results have at least 32 bits."""
+    dtype = "float32" if wide and x.dtype != "float64" else str(x.dtype)
+    count = 1 if items is None else items[1].shape[0] - 1
+    inputs = [x, *(items or [absent("int32")] * 2)]
+    return _FORWARD(
+        [(count, x.shape[1])] * 2, [dtype, "int32"], inputs, {"items": count, "kind": _KINDS[kind]}, launch=not wide
+    )
+
+
+def backward(dy: jt.Var, items: tuple[jt.Var, jt.Var], kind: str, winners: jt.Var, rows: int) -> jt.Var:
+    count, channels = dy.shape
+    data: dict[str, float] = {"items": count, "kind": _KINDS[kind]}
+    return _BACKWARD([(rows, channels)], [str(dy.dtype)], [dy, *items, winners], data, launch=False)[0]

@@ -1,0 +1,1 @@
+"""Geometry: which sites exist, and which rows meet. Integers only, with no gradient."""

@@ -1,0 +1,39 @@
+"""The output sites of a strided layer."""
+
+from __future__ import annotations
+
+from jsparse.backends.meta import sites as meta_sites
+from jsparse.backends.meta.search import missing
+from jsparse.backends.native import sites as native_sites
+from jsparse.backends.records import Box, Packing
+from jsparse.coords.geometry import Geometry, Taps
+import jittor as jt
+
+
+def site_rule(geometry: Geometry, sites: str | None) -> str:
+    if sites not in (None, "floor", "reach"):
+        raise ValueError(f"sites must be 'floor', 'reach' or None, got {sites!r}")
+    return sites or geometry.default_sites
+
+
+def coarser_stride(stride: tuple[int, ...], geometry: Geometry) -> tuple[int, ...]:
+    step = tuple(t * s for t, s in zip(stride, geometry.stride))
+    if max(step) >= 2**31:
+        raise ValueError(f"stride out of range: the output's would be {step}, beyond int32")
+    return step
+
+
+def downsample(indices: jt.Var, box: Box, step: tuple[int, ...], reach: Taps | None, meta: bool) -> tuple[jt.Var, Box]:
+    """The sorted multiples of `step` whose cell holds an input, or with `reach` whose window does, and their box."""
+    low, high = box.low[1:], box.high[1:]
+    if reach is not None:
+        low = tuple(value - last + size - 1 for value, last, size in zip(low, reach.last, step))
+        high = tuple(value - first for value, first in zip(high, reach.window.first))
+    low, high = (tuple(value // size * size for value, size in zip(corner, step)) for corner in (low, high))
+    box = Box((box.low[0], *low), (box.high[0], *high))
+    if not indices.shape[0] or any(a > b for a, b in zip(low, high)):
+        return missing(0, len(box.low)), box
+    if min(low) < -(2**31) or max(high) >= 2**31:
+        raise ValueError(f"coordinates out of range: output sites would reach from {low} to {high}, beyond int32")
+    backend = meta_sites if meta else native_sites
+    return backend.downsample(indices, Packing.of(box, step), None if reach is None else reach.window), box

@@ -1,0 +1,99 @@
+"""The shape of a kernel, and the one statement of where its taps lie.
+
+With tensor stride `t`, tap `j` of an output at `p` reads the input at `p + offset_j * t * dilation`.
+"""
+
+from __future__ import annotations
+
+import math
+from functools import cache, cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from jsparse.backends.records import Window
+from jsparse.runtime.arguments import integers
+from jsparse.runtime.arrays import to_var
+import jittor as jt
+
+MAX_TAPS = 32_768
+
+
+class Taps:
+    """The taps of a window, in the order of the weights. There is one object per window, so it serves as a key."""
+
+    def __init__(self, window: Window) -> None:
+        self.window = window
+        last = tuple(first + (size - 1) * spacing for size, first, spacing in zip(*window))
+        if max(*last, *window.spacing) >= 2**31 or min(window.first) <= -(2**31):
+            raise ValueError(f"kernel offsets out of range: they reach from {window.first} to {last}, beyond int32")
+        self.last = last
+        volume = math.prod(window.size)
+        self.mirrored = volume % 2 == 1 and all(a == -b for a, b in zip(window.first, last))
+        self.pointwise = volume == 1 and self.mirrored
+        # An odd number of taps runs x fastest, and an even number z fastest.
+        steps = np.unravel_index(np.arange(volume), window.size, order="F" if volume % 2 else "C")
+        self.array = (np.stack(steps, 1) * window.spacing + window.first).astype(np.int32)
+
+    @cached_property
+    def offsets(self) -> jt.Var:
+        return to_var(self.array)
+
+    @cached_property
+    def ranks(self) -> jt.Var:
+        """For each tap a number below 32 that grows with its distance from the centre, and so with its rarity."""
+        distance = ((self.array / self.window.spacing) ** 2).sum(1)
+        ranks = np.argsort(np.argsort(distance, kind="stable"))
+        # The extra entry keeps Jittor from treating a single rank as a scalar, which it would compile a kernel for.
+        return to_var(np.append(ranks * 32 // max(len(ranks), 32), 0).astype(np.int32))
+
+
+_taps_of = cache(Taps)
+
+
+class Geometry:
+    """Kernel size, stride, dilation and padding, with one value per axis. Make one with `geometry`."""
+
+    def __init__(
+        self,
+        kernel_size: tuple[int, ...],
+        stride: tuple[int, ...],
+        dilation: tuple[int, ...],
+        padding: tuple[int, ...] | None,
+    ) -> None:
+        self.kernel_size, self.stride, self.dilation, self.padding = kernel_size, stride, dilation, padding
+        self.volume = math.prod(kernel_size)
+        if self.volume > MAX_TAPS:
+            raise ValueError(f"kernel_size {kernel_size} has {self.volume} taps, and the limit is {MAX_TAPS}")
+        self.strided = any(step > 1 for step in stride)
+        self.default_sites = "floor" if all(s in (1, k) for k, s in zip(kernel_size, stride)) else "reach"
+        self._before = padding or tuple(0 if k == s else (k - 1) // 2 for k, s in zip(kernel_size, stride))
+        self._taps: dict[tuple[int, ...], Taps] = {}
+
+    def taps(self, tensor_stride: tuple[int, ...]) -> Taps:
+        """The taps over sites of this stride, in the finest units."""
+        taps = self._taps.get(tensor_stride)
+        if taps is None:
+            spacing = tuple(t * d for t, d in zip(tensor_stride, self.dilation))
+            first = tuple(-before * step for before, step in zip(self._before, spacing))
+            taps = self._taps[tensor_stride] = _taps_of(Window(self.kernel_size, first, spacing))
+        return taps
+
+
+@lru_cache(maxsize=1024)
+def _parse(kernel_size: Any, stride: Any, dilation: Any, padding: Any) -> Geometry:
+    return Geometry(
+        integers("kernel_size", kernel_size),
+        integers("stride", stride),
+        integers("dilation", dilation),
+        None if padding is None else integers("padding", padding, minimum=0),
+    )
+
+
+def geometry(kernel_size: Any, stride: Any = 1, dilation: Any = 1, padding: Any = None) -> Geometry:
+    """Checks a layer's arguments, each of which is one integer or three."""
+    arguments = (kernel_size, stride, dilation, padding)
+    for value in arguments:
+        if type(value) is not tuple and type(value) is not int and value is not None:
+            return _parse.__wrapped__(*arguments)
+    return _parse(*arguments)

@@ -1,0 +1,29 @@
+"""Which rows meet in a layer."""
+
+from __future__ import annotations
+
+from jsparse.coords.geometry import Taps
+from jsparse.ops.rows import RowTable
+import jittor as jt
+
+
+class KernelMap(RowTable):
+    """The neighbours of one set of sites in another, for one window. Get one from `CoordSet.kernel_map`.
+
+    `table[k, i]` is the row of the input set at output site `i` plus `offsets[k]`, or -1. `sources` and `targets` count
+    the input and output rows. The map also keeps the orderings that kernels have asked for.
+    """
+
+    __slots__ = ("__weakref__", "_taps")
+
+    def __init__(self, table: jt.Var, sources: int, taps: Taps, mirrored: bool) -> None:
+        super().__init__(table, sources, taps.ranks, mirrored)
+        self._taps = taps
+
+    @property
+    def offsets(self) -> jt.Var:
+        """`[K, 3]`, in the finest units and in the order of the weights."""
+        return jt.array(self._taps.array)
+
+    def __repr__(self) -> str:
+        return f"KernelMap(kernel_size={self._taps.window.size}, sources={self.sources}, targets={self.targets})"

@@ -1,0 +1,86 @@
+"""Diagnoses a machine. Jittor is only ever imported in a subprocess, since it can abort the one that imports it."""
+
+from __future__ import annotations
+
+import os
+import platform
+import shutil
+import subprocess
+import sys
+from importlib import import_module
+
+import jsparse
+from jsparse.runtime import cuda_toolkit, opt_in, toolchain
+
+_PROBE = """
+import numpy as np, jsparse, jsparse.nn.functional as F, jittor as jt
+for cuda in range(1 + bool(jt.has_cuda)):
+    jt.flags.use_cuda = cuda
+    x = jsparse.SparseTensor(np.float32([1, 10]), np.int32([[0, 0, 0], [1, 0, 0]]))
+    y = F.conv3d(x, jt.array(np.ones((27, 1, 1), np.float32)), 3).values.numpy().ravel().tolist()
+    assert y == [11, 11], f"expected [11, 11], got {y}"
+    print("passed on the", ("CPU", "GPU")[cuda])
+"""
+
+
+def _report(status: str, subject: str, detail: str) -> None:
+    print(f"{status:<8}{subject:<16}{detail}", flush=True)
+
+
+def _check_host_module() -> bool:
+    try:
+        host = import_module("jsparse._host")
+    except ImportError:
+        _report("MISSING", "host module", toolchain.BUILD_HOST_MODULE)
+        return False
+    if host.uses_sparsehash:
+        _report("ok", "host module", "built with sparsehash")
+    else:
+        _report("note", "host module", "voxelizes faster if reinstalled with sparsehash (libsparsehash-dev) present")
+    return True
+
+
+def _check_gpu() -> None:
+    toolkit, devices = cuda_toolkit.find(), cuda_toolkit.count_devices()
+    chosen = os.environ.get("nvcc_path", "")  # noqa: SIM112
+    _report("ok" if devices else "note", "GPU", f"{devices} found" if devices else "none found: JSparse uses the CPU")
+    if toolkit:
+        _report("ok", "CUDA toolkit", f"{toolkit.version[0]}.{toolkit.version[1]} in {toolkit.root}")
+    elif devices:
+        _report("note", "CUDA toolkit", "none found, so the GPU is unused: install CUDA 12 or 13, or set CUDA_HOME")
+    if chosen and not devices:
+        _report("note", "nvcc_path", "Jittor aborts with nvcc but no GPU: unset nvcc_path")
+    elif toolkit and devices and not chosen:
+        _report("note", "nvcc_path", "is set to nothing, so the GPU is unused: unset it")
+    elif toolkit and toolkit.version >= (13, 0) and chosen and not chosen.startswith(str(cuda_toolkit.views())):
+        _report("note", "nvcc_path", "Jittor can't sort with CUDA 13 as it is: unset nvcc_path and set CUDA_HOME")
+
+
+def _check_convolution() -> bool:
+    probe = subprocess.run(
+        [sys.executable, "-c", _PROBE], env={"log_silent": "1", **os.environ}, stdout=subprocess.PIPE, text=True
+    )
+    passes = [line for line in probe.stdout.splitlines() if line.startswith("passed on")]
+    if probe.returncode == 0 and passes:
+        _report("ok", "convolution", " and ".join(passes))
+        return True
+    print(probe.stdout, end="")
+    _report("FAILED", "convolution", "see above. If a build was interrupted, delete ~/.cache/jittor and try again")
+    return False
+
+
+def run() -> int:
+    """Prints the report. Returns 0 if JSparse works here, and otherwise 1."""
+    _report("ok", "JSparse", f"{jsparse.__version__} on Python {platform.python_version()}")
+    requirements = toolchain.requirements()
+    for requirement in requirements:
+        _report("ok" if requirement.met else "MISSING", requirement.name, requirement.detail)
+    host = _check_host_module()
+    _check_gpu()
+    if shutil.which("mpicc"):
+        _report("note", "MPI", "Jittor will build its MPI operators; use_mpi=0 skips that")
+    if opt_in.path().exists():
+        _report("ok", "import order", "any")
+    else:
+        _report("note", "import order", "import jsparse before jittor, or run `python -m jsparse setup`")
+    return 0 if all(requirement.met for requirement in requirements) and _check_convolution() and host else 1

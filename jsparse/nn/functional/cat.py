@@ -1,0 +1,32 @@
+"""Joining the channels of tensors."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from jsparse.nn.functional import checks
+from jsparse.ops.columns import join
+from jsparse.runtime import scopes
+from jsparse.tensor import SparseTensor
+
+
+def cat(inputs: Sequence[SparseTensor]) -> SparseTensor:
+    """Joins the channels of tensors on the same sites. Rows are matched by site, in the order of the first tensor.
+
+    >>> a, b = SparseTensor([1, 2], [[0, 0, 0], [5, 0, 0]]), SparseTensor([20, 10], [[5, 0, 0], [0, 0, 0]])
+    >>> cat([a, b]).values.tolist()
+    [[1, 10], [2, 20]]
+    """
+    if not isinstance(inputs, (list, tuple)) or not inputs:
+        raise ValueError(f"cat takes a list of at least one SparseTensor, got {inputs!r}")
+    coords = checks.sparse("cat", inputs[0]).coords
+    parts = []
+    for position, tensor in enumerate(inputs):
+        values = checks.sparse("cat", tensor).values_on(coords)
+        if values is None:
+            raise ValueError(
+                f"cat needs tensors on the same sites, but tensor {position}, {tensor!r}, has other sites than "
+                f"{inputs[0]!r}. Pass onto= to the convolution that made it."
+            )
+        parts.append(values)
+    return inputs[0].replace(join(parts, scopes.uses_meta()), coords)

@@ -1,0 +1,45 @@
+"""The sites of a strided layer, from plain indices."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jsparse.backends.meta import sites as meta_sites
+from jsparse.backends.native import sites as native_sites
+from jsparse.coords.downsample import coarser_stride, downsample, site_rule
+from jsparse.coords.geometry import geometry
+from jsparse.ops.sites import check_batch_column, check_shape, to_sites
+from jsparse.runtime import scopes
+from jsparse.runtime.arguments import integers
+from jsparse.runtime.arrays import as_array, to_var
+import jittor as jt
+
+
+def spdownsample(
+    indices: Any,
+    stride: Any = 2,
+    kernel_size: Any = 2,
+    tensor_stride: Any = 1,
+    dilation: Any = 1,
+    padding: Any = None,
+    sites: str | None = None,
+    algorithm: str = "auto",
+) -> jt.Var:
+    """The output sites of that convolution on `indices`: int32 `[M, 4]`, sorted unless the stride is 1.
+
+    >>> spdownsample([[0, -1, 0, 0], [0, 0, 0, 0], [0, 1, 0, 0]]).tolist()
+    [[0, -2, 0, 0], [0, 0, 0, 0]]
+    """
+    shape, meta = geometry(kernel_size, stride, dilation, padding), scopes.uses_meta(algorithm)
+    tensor_stride, rule = integers("tensor_stride", tensor_stride), site_rule(shape, sites)
+    indices = as_array("indices", indices)
+    check_shape("indices", indices)
+    inputs = to_var(to_sites(indices))
+    if not inputs.shape[0]:
+        return inputs
+    box = (meta_sites if meta else native_sites).survey(inputs, tensor_stride, repeats=False)[0].box
+    check_batch_column(box.low[0])
+    if not shape.strided:
+        return inputs
+    reach = shape.taps(tensor_stride) if rule == "reach" else None
+    return downsample(inputs, box, coarser_stride(tensor_stride, shape), reach, meta)[0]

@@ -1,0 +1,30 @@
+"""One row per batch item."""
+
+from __future__ import annotations
+
+from jsparse.nn.functional import checks
+from jsparse.ops import global_pool as ops
+from jsparse.runtime import scopes
+from jsparse.tensor import SparseTensor
+import jittor as jt
+
+_KINDS = {"max": "max", "min": "min", "add": "sum", "sum": "sum", "mean": "mean", "maximum": "max", "minimum": "min"}
+
+
+def pooling_kind(op: str) -> str:
+    if op not in _KINDS:
+        raise ValueError(f"op must be 'max', 'min', 'add', 'sum' or 'mean', got {op!r}")
+    return _KINDS[op]
+
+
+def global_pool(input: SparseTensor, op: str = "max", algorithm: str = "auto") -> jt.Var:
+    """A Var `[B, C]`: the "max", "min", "sum" ("add") or "mean" of each item's rows.
+
+    An empty item gives zeros. The gradient of a tied maximum or minimum goes to its first row.
+
+    >>> global_pool(SparseTensor([1.0, 3.0], [[0, 0, 0, 0], [0, 1, 0, 0]], batch_size=2), "mean").tolist()
+    [[2.0], [0.0]]
+    """
+    values, meta = checks.features("global_pool", checks.sparse("global_pool", input)), scopes.uses_meta(algorithm)
+    kind = pooling_kind(op)
+    return ops.global_pool(values, input.coords.index.items(meta), kind, meta)

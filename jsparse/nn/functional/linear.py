@@ -1,0 +1,21 @@
+"""A matrix product on each row."""
+
+from __future__ import annotations
+
+from jsparse.nn.functional import checks
+from jsparse.nn.functional.checks import Rows
+from jsparse.ops.conv import Wiring, conv
+from jsparse.runtime import scopes
+import jittor as jt
+
+
+def linear(input: Rows, weight: jt.Var, bias: jt.Var | None = None, algorithm: str = "auto") -> Rows:
+    """`input @ weight.T + bias`, with `weight` of shape `[out, in]`."""
+    values, shape = checks.features("linear", input), checks.parameter("linear", "weight", weight).shape
+    if len(shape) != 2 or not shape[0]:
+        raise ValueError(f"linear needs a weight [out_features, in_features], got shape {list(shape)}")
+    if shape[1] != values.shape[1]:
+        raise ValueError(f"linear expects {shape[1]} input channels, got {values.shape[1]}")
+    checks.per_channel("linear", "bias", bias, shape[0])
+    meta = scopes.uses_meta(algorithm)
+    return checks.like(input, conv(checks.autocast(values), weight, bias, Wiring(), meta, transposed=True))

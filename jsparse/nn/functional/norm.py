@@ -1,0 +1,82 @@
+"""Normalization. Statistics are summed in float32 or better, about a value from the data."""
+
+from __future__ import annotations
+
+from jsparse.backends.records import Statistics
+from jsparse.coords.coord_set import CoordSet
+from jsparse.nn.functional import checks
+from jsparse.nn.functional.checks import Rows
+from jsparse.ops.norm import Norm, norm
+from jsparse.runtime import scopes
+from jsparse.runtime.arguments import count
+from jsparse.tensor import SparseTensor
+import jittor as jt
+
+
+def _check_affine(layer: str, channels: int, weight: jt.Var | None, bias: jt.Var | None, eps: float) -> None:
+    checks.per_channel(layer, "weight", weight, channels)
+    checks.per_channel(layer, "bias", bias, channels)
+    if not eps >= 0:
+        raise ValueError(f"{layer} needs eps >= 0, got {eps}")
+
+
+def batch_norm_spec(
+    channels: int,
+    running_mean: jt.Var,
+    running_var: jt.Var,
+    weight: jt.Var | None,
+    bias: jt.Var | None,
+    training: bool,
+    momentum: float,
+    eps: float,
+) -> Norm:
+    if running_mean is None or running_var is None:
+        raise TypeError("batch_norm needs Vars as running_mean and running_var, got None")
+    checks.per_channel("batch_norm", "running_mean", running_mean, channels)
+    checks.per_channel("batch_norm", "running_var", running_var, channels)
+    _check_affine("batch_norm", channels, weight, bias, eps)
+    return Norm(weight, bias, float(eps), Statistics(running_mean, running_var, float(momentum), not training))
+
+
+def group_norm_spec(
+    channels: int, coords: CoordSet, num_groups: int, weight: jt.Var | None, bias: jt.Var | None, eps: float, meta: bool
+) -> Norm:
+    if channels % count("num_groups", num_groups):
+        raise ValueError(f"group_norm can't split {channels} channels into {num_groups} equal groups")
+    _check_affine("group_norm", channels, weight, bias, eps)
+    return Norm(weight, bias, float(eps), None, coords.index.items(meta), channels // int(num_groups))
+
+
+def batch_norm(
+    input: Rows,
+    running_mean: jt.Var,
+    running_var: jt.Var,
+    weight: jt.Var | None = None,
+    bias: jt.Var | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    algorithm: str = "auto",
+) -> Rows:
+    """Normalizes each channel over all rows.
+
+    In training it uses the batch's statistics, and moves the running mean and the running (biased) variance toward
+    them, in place. A batch with no rows leaves them as they are.
+    """
+    values = checks.features("batch_norm", input)
+    spec = batch_norm_spec(values.shape[1], running_mean, running_var, weight, bias, training, momentum, eps)
+    return checks.like(input, norm(values, spec, scopes.uses_meta(algorithm)))
+
+
+def group_norm(
+    input: SparseTensor,
+    num_groups: int,
+    weight: jt.Var | None = None,
+    bias: jt.Var | None = None,
+    eps: float = 1e-5,
+    algorithm: str = "auto",
+) -> SparseTensor:
+    """Normalizes each group of channels of each batch item, over all of the item's rows."""
+    values, meta = checks.features("group_norm", checks.sparse("group_norm", input)), scopes.uses_meta(algorithm)
+    spec = group_norm_spec(values.shape[1], input.coords, num_groups, weight, bias, eps, meta)
+    return input.replace(norm(values, spec, meta))

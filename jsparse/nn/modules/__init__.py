@@ -1,0 +1,1 @@
+"""Layers: parameters and state. Each calls one function of `jsparse.nn.functional`."""

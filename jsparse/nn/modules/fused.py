@@ -1,0 +1,94 @@
+"""Running convolution, norm, residual and activation as one step.
+
+Layers are matched and their parameters read on every call, so later training, loading or swapping of layers takes
+effect. A subclass, or a layer with a hook, runs on its own.
+"""
+
+from __future__ import annotations
+
+from typing import Any, TypeVar
+
+from jsparse.nn.functional import checks
+from jsparse.nn.functional.conv import conv_features, conv_sites
+from jsparse.nn.modules.activation import LeakyReLU, ReLU
+from jsparse.nn.modules.conv import Conv3d
+from jsparse.nn.modules.norm import BatchNorm, GroupNorm
+from jsparse.ops.conv_norm import conv_norm
+from jsparse.ops.norm import norm
+from jsparse.runtime import scopes
+from jsparse.tensor import SparseTensor
+from jittor import nn
+
+Model = TypeVar("Model", bound=nn.Module)
+
+_HOOKS = frozenset(("__fhook__", "__fhook2__", "__bihook__", "__bohook__", "_requires_grad"))
+_NORMS = (BatchNorm, GroupNorm)
+
+
+def is_plain(layer: Any, *kinds: type) -> bool:
+    """Whether calling `layer` would do just what one of `kinds` does."""
+    return type(layer) in kinds and _HOOKS.isdisjoint(layer.__dict__)
+
+
+def _slope(layer: Any) -> float | None:
+    """The negative slope of an activation that the kernels can apply."""
+    if is_plain(layer, ReLU):
+        return 0.0
+    return float(layer.scale) if is_plain(layer, LeakyReLU) and 0 <= layer.scale <= 1 else None
+
+
+def run_layers(layers: list[Any], x: Any, onto: SparseTensor | None = None, skip: SparseTensor | None = None) -> Any:
+    """Applies `layers` in turn. The first gets `onto`, and `skip` is added just before the last."""
+    at, end, kernels = 0, len(layers), not scopes.current().meta
+    while at < end:
+        conv = layers[at] if is_plain(layers[at], Conv3d) and layers[at].algorithm != "jittor" else None
+        norm_at = at if conv is None else at + 1
+        if not (kernels and norm_at < end and is_plain(layers[norm_at], *_NORMS) and isinstance(x, SparseTensor)):
+            if skip is not None and at == end - 1:
+                x = x + skip
+            x = layers[at](x) if onto is None else layers[at](x, onto=onto)
+            at, onto = at + 1, None
+            continue
+
+        if conv is None:
+            values, coords = checks.features("norm", x), x.coords
+            channels = values.shape[1]
+        else:
+            shape = conv.geometry()
+            values = conv_features(x, conv.weight, conv.bias, shape)
+            coords, wiring = conv_sites(x.coords, shape, conv.transposed, conv.sites, onto, False)
+            channels = conv.weight.shape[-1]
+        spec = layers[norm_at].spec(channels, coords)
+        at, onto = norm_at + 1, None
+        slope, residual = _slope(layers[at]) if at < end else None, None
+        if skip is not None and at == end - 1:
+            if slope is not None and skip.coords.index is coords.index and skip.values.shape[1] == channels:
+                residual = skip.values
+            else:
+                slope = None
+        at, slope = (at, 1.0) if slope is None else (at + 1, slope)
+        if conv is None:
+            x = x.replace(norm(values, spec, False, residual, slope))
+        else:
+            x = x.replace(conv_norm(values, conv.weight, conv.bias, wiring, spec, residual, slope), coords)
+    return x
+
+
+class FusedSequential(nn.Sequential):
+    """A `Sequential` that runs each `Conv3d`, norm and activation in a row as one step."""
+
+    def execute(self, x: Any, onto: SparseTensor | None = None) -> Any:
+        return run_layers(list(self.layers.values()), x, onto)
+
+    def extra_repr(self) -> str:
+        return ""
+
+
+def fuse(model: Model) -> Model:
+    """Turns every plain `Sequential` in `model` into a `FusedSequential`, in place. The state dict keeps its keys."""
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"fuse takes a Module, got {type(model).__name__}")
+    for module in model.modules():
+        if type(module) is nn.Sequential:
+            module.__class__ = FusedSequential
+    return model

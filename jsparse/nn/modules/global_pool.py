@@ -1,0 +1,20 @@
+"""The global pooling layer."""
+
+from __future__ import annotations
+
+from jsparse.nn.functional.global_pool import global_pool, pooling_kind
+from jsparse.tensor import SparseTensor
+import jittor as jt
+from jittor import nn
+
+
+class GlobalPool(nn.Module):
+    """A Var `[B, C]`: the "max", "min", "sum" ("add") or "mean" of each item's rows. An empty item gives zeros."""
+
+    def __init__(self, op: str = "max") -> None:
+        super().__init__()
+        pooling_kind(op)
+        self.op = op
+
+    def execute(self, input: SparseTensor) -> jt.Var:
+        return global_pool(input, self.op)

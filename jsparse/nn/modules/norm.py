@@ -1,0 +1,66 @@
+"""Normalization layers, with the parameter names of Jittor's."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from jsparse.coords.coord_set import CoordSet
+from jsparse.nn.functional.checks import Rows, sparse
+from jsparse.nn.functional.norm import batch_norm, batch_norm_spec, group_norm, group_norm_spec
+from jsparse.ops.norm import Norm
+from jsparse.runtime.arguments import count
+from jsparse.tensor import SparseTensor
+from jittor import nn
+
+
+class BatchNorm(nn.BatchNorm):
+    """Normalizes each channel over all rows. The running variance is the biased one, as in Jittor.
+
+    Under MPI each rank uses its own statistics, whatever `sync` is.
+    """
+
+    def __init__(
+        self,
+        num_features: int,
+        eps: float = 1e-5,
+        momentum: float = 0.1,
+        affine: bool = True,
+        is_train: bool = True,
+        sync: bool = True,
+    ) -> None:
+        super().__init__(count("num_features", num_features), eps, momentum, affine, is_train, sync)
+
+    def _arguments(self) -> tuple[Any, ...]:
+        weight, bias = (self.weight, self.bias) if self.affine else (None, None)
+        return self.running_mean, self.running_var, weight, bias, self.is_train, self.momentum, self.eps
+
+    def spec(self, channels: int, coords: CoordSet) -> Norm:
+        """This layer as a fused step takes it."""
+        return batch_norm_spec(channels, *self._arguments())
+
+    def execute(self, input: Rows) -> Rows:
+        return batch_norm(input, *self._arguments())
+
+
+class GroupNorm(nn.GroupNorm):
+    """Normalizes each group of channels of each batch item, over all of the item's rows."""
+
+    def __init__(
+        self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True, is_train: bool = True
+    ) -> None:
+        if count("num_channels", num_channels) % count("num_groups", num_groups):
+            raise ValueError(f"GroupNorm can't split {num_channels} channels into {num_groups} equal groups")
+        super().__init__(num_groups, int(num_channels), eps, affine, is_train)
+
+    def _arguments(self, channels: int) -> tuple[Any, Any, Any, float]:
+        if channels != self.num_channels:
+            raise ValueError(f"GroupNorm expects {self.num_channels} channels, got {channels}")
+        weight, bias = (self.weight, self.bias) if self.affine else (None, None)
+        return self.num_groups, weight, bias, self.eps
+
+    def spec(self, channels: int, coords: CoordSet) -> Norm:
+        """This layer as a fused step takes it."""
+        return group_norm_spec(channels, coords, *self._arguments(channels), False)
+
+    def execute(self, input: SparseTensor) -> SparseTensor:
+        return group_norm(input, *self._arguments(sparse("GroupNorm", input).values.shape[1]))

@@ -1,0 +1,33 @@
+"""Softmax cross-entropy."""
+
+from __future__ import annotations
+
+from jsparse.backends.native import cross_entropy as native
+from jsparse.ops.autograd import attach, pin
+from jsparse.ops.dtypes import working_dtype
+from jsparse.runtime.arrays import cast
+import jittor as jt
+
+
+def _on_meta_operators(logits: jt.Var, labels: jt.Var, ignored: int, smoothing: float) -> jt.Var:
+    rows, classes = logits.shape
+    if not rows:
+        return jt.zeros(1, logits.dtype)
+    counted = ((labels >= 0) & (labels < classes) & (labels != ignored)).cast(logits.dtype).stop_grad()
+    shifted = logits - logits.max(1, keepdims=True).detach()
+    expected = shifted.reindex([rows], ["i0", "@e0(i0)"], extras=[labels])
+    if smoothing:
+        expected = expected * (1 - smoothing) + shifted.mean(1) * smoothing
+    return ((shifted.exp().sum(1).log() - expected) * counted).sum() / counted.sum().maximum(1)
+
+
+def cross_entropy(logits: jt.Var, labels: jt.Var, ignored: int, smoothing: float, meta: bool) -> jt.Var:
+    """The mean loss of the rows whose int32 label is a class other than `ignored`, in float32 or better."""
+    logits = cast(logits, working_dtype(logits, meta) or str(logits.dtype))
+    if meta:
+        return _on_meta_operators(logits, labels, ignored, smoothing)
+    logits, labels = pin(logits), pin(labels)
+    loss, saved = native.cross_entropy(logits, labels, ignored, smoothing)
+    return attach(
+        loss, (logits,), lambda dloss: [native.backward(logits, labels, ignored, smoothing, saved, dloss)], (logits,)
+    )

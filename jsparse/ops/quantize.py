@@ -1,0 +1,97 @@
+"""Grouping points by voxel and merging their values. NumPy arrays use the host module, and Vars the kernels."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jsparse.backends.meta.search import take_rows
+from jsparse.backends.native import quantize as native
+from jsparse.backends.native.sites import survey
+from jsparse.backends.records import Packing
+from jsparse.ops.autograd import attach
+from jsparse.ops.sites import check_batch_column, to_sites
+from jsparse.runtime.arrays import FLOATS, Array, cast, to_var
+from jsparse.runtime.toolchain import BUILD_HOST_MODULE
+import jittor as jt
+
+MERGE_MODES = ("sum", "average", "sample")
+
+
+class Voxels(NamedTuple):
+    """The voxels of some points, sorted by (batch, x, y, z)."""
+
+    indices: Array  # with as many columns as the points had
+    first: Array  # each voxel's first point
+    inverse: Array  # each point's voxel
+    counts: Array
+    order: jt.Var | None = None  # on a device, voxel v has the points order[starts[v]:starts[v + 1]]
+    starts: jt.Var | None = None
+
+
+def _on_host(positions: np.ndarray, voxel_size: tuple[float, ...]) -> Voxels:
+    try:
+        from jsparse import _host
+    except ImportError as error:
+        raise ImportError(f"JSparse's host module is {BUILD_HOST_MODULE}") from error
+    if positions.dtype not in (np.float32, np.int32):
+        positions = positions.astype(np.float64, copy=False)
+    result = _host.quantize(np.ascontiguousarray(positions), voxel_size)
+    if isinstance(result, int):
+        check_batch_column(result)
+        raise AssertionError("a point was refused without a cause")
+    return Voxels(*result)
+
+
+def quantize(positions: Array, voxel_size: tuple[float, ...]) -> Voxels:
+    """Groups `[N, 3]` or `[N, 4]` positions by `floor(xyz / voxel_size)`. Vars cost two syncs."""
+    if isinstance(positions, np.ndarray):
+        return _on_host(positions, voxel_size)
+    points, columns = positions.shape
+    if not points:
+        return Voxels(*(to_var(np.zeros(shape, np.int32)) for shape in ((0, columns), 0, 0, 0)))
+    sites = to_sites(positions, voxel_size)
+    box = survey(sites, (1, 1, 1), repeats=False)[0].box
+    check_batch_column(box.low[0])
+    return Voxels(*native.group_points(sites, Packing.of(box, (1, 1, 1)), columns))
+
+
+def _merged_dtype(dtype: str, mode: str) -> str:
+    """Floats keep their type. Integers have a float mean, and a sum of at least 32 bits."""
+    if dtype in FLOATS:
+        return dtype
+    if mode == "average":
+        return "float64" if dtype.endswith("64") else "float32"
+    return "int32" if np.can_cast(dtype, np.int32) else "int64"
+
+
+def _merge_on_host(values: np.ndarray, voxels: Voxels, mode: str, dtype: str) -> np.ndarray:
+    shape = (len(voxels.counts), values.shape[1])
+    if dtype not in FLOATS:
+        merged = np.zeros(shape, dtype)
+        np.add.at(merged, voxels.inverse, values.astype(dtype))
+        return merged
+    sums = np.empty(shape)
+    for c in range(shape[1]):
+        sums[:, c] = np.bincount(voxels.inverse, values[:, c], shape[0])
+    return (sums / voxels.counts[:, None] if mode == "average" else sums).astype(dtype)
+
+
+def merge(values: Array, voxels: Voxels, mode: str) -> Array:
+    """One row per voxel: the "sum" or "average" of its points' rows, or a "sample", which is the first."""
+    if mode == "sample":
+        return values[voxels.first] if values.shape[0] else values
+    dtype = _merged_dtype(str(values.dtype), mode)
+    if isinstance(values, np.ndarray):
+        return _merge_on_host(values, voxels, mode, dtype)
+    if voxels.order is None:  # there are no points
+        return cast(values, dtype)
+    values = cast(values, "float32" if dtype in ("float16", "bfloat16") else dtype)
+    inverse, counts = voxels.inverse, voxels.counts
+    merged = native.merge_points(values, voxels.order, voxels.starts, counts.shape[0], mode == "average")
+
+    def backward(dy: jt.Var) -> list[jt.Var]:
+        return [take_rows(dy / to_var(counts).cast(dy.dtype).unsqueeze(1) if mode == "average" else dy, inverse)]
+
+    return cast(attach(merged, (values,), backward), dtype)

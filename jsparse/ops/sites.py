@@ -1,0 +1,56 @@
+"""Turning positions into int32 sites, and refusing those that can't be."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from jsparse.backends.native import sites as native
+from jsparse.backends.records import NOT_FINITE, OUT_OF_RANGE
+from jsparse.runtime.arrays import Array
+import jittor as jt
+
+# Lookup tables have four int32 slots per site.
+MAX_ROWS = 2**29 - 1
+
+UNIT = (1.0, 1.0, 1.0)
+
+
+def check_shape(name: str, positions: Array) -> None:
+    shape = positions.shape
+    if len(shape) != 2 or shape[1] not in (3, 4):
+        raise ValueError(f"{name} must be [N, 4] (batch, x, y, z) or [N, 3], got shape {list(shape)}")
+    if shape[0] > MAX_ROWS:
+        raise ValueError(f"{name} has {shape[0]} rows, and the limit is {MAX_ROWS}: use a smaller batch")
+
+
+def check_batch_column(lowest: int) -> None:
+    """Raises if the lowest value of a batch column is negative, or is the mark of a bad position."""
+    if lowest == NOT_FINITE:
+        raise ValueError("positions must be finite, got NaN or infinity: drop those points first")
+    if lowest == OUT_OF_RANGE:
+        raise ValueError(
+            "coordinates out of range: voxel indices must fit int32. Centre the points, or use larger voxels."
+        )
+    if lowest < 0:
+        raise ValueError(f"batch indices can't be negative, got {lowest}. Columns are batch, x, y, z in that order.")
+
+
+def to_sites(positions: Array, voxel_size: tuple[float, ...] = UNIT) -> Array:
+    """A new int32 `[N, 4]` array of `floor(positions / voxel_size)`.
+
+    NumPy input is checked at once. A Var is not, since that needs a sync; its next survey finds any fault.
+    """
+    if isinstance(positions, jt.Var):
+        if not jt.flags.use_cuda and positions.dtype == "bfloat16":
+            positions = positions.float32()
+        return native.to_sites(positions, voxel_size)
+    sites = np.zeros((len(positions), 4), np.int32)
+    if positions.size and (voxel_size != UNIT or not np.can_cast(positions.dtype, np.int32)):
+        if not np.isfinite(positions).all():
+            check_batch_column(NOT_FINITE)
+        positions = np.floor(positions / np.array((1.0, *voxel_size)[-positions.shape[1] :]))
+        if positions.min() < -(2**31) or positions.max() >= 2**31:
+            check_batch_column(OUT_OF_RANGE)
+    sites[:, -positions.shape[1] :] = positions
+    check_batch_column(sites[:, 0].min(initial=0))
+    return sites

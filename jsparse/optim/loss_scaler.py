@@ -1,0 +1,57 @@
+"""Dynamic loss scaling, which keeps small float16 gradients from vanishing."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from jsparse.backends.native import optimizer as native
+from jsparse.ops.dtypes import working_dtype
+from jsparse.optim.optimizers import FusedOptimizer
+from jsparse.runtime.arguments import count
+from jsparse.runtime.arrays import cast, to_var
+import jittor as jt
+
+
+class LossScaler:
+    """Call `scaler.step(optimizer, loss)` in place of `optimizer.step(loss)`.
+
+    The loss is multiplied by the scale and the gradients are divided by it. If one isn't finite, the step is skipped
+    and the scale halves; after `growth_interval` good steps it doubles. All this happens on the device, with no sync.
+    Use one scaler per optimizer.
+    """
+
+    _state: jt.Var
+
+    def __init__(self, scale: float = 65536.0, growth_interval: int = 2000) -> None:
+        self.growth_interval = count("growth_interval", growth_interval)
+        self.load_state_dict({"scale": scale, "streak": 0, "skipped": 0})
+
+    def backward(self, optimizer: FusedOptimizer, loss: jt.Var) -> None:
+        """Adds the scaled gradients of `loss` to the optimizer's, to accumulate several before `step`."""
+        if not isinstance(optimizer, FusedOptimizer):
+            raise TypeError(f"LossScaler needs an optimizer from jsparse.optim, got {type(optimizer).__name__}")
+        optimizer.backward(loss * self._state.reindex([1], ["0"]))
+
+    def step(self, optimizer: FusedOptimizer, loss: jt.Var | None = None) -> None:
+        if loss is not None:
+            self.backward(optimizer, loss)
+        grads = optimizer.gradients()
+        if not jt.flags.use_cuda:
+            grads = [cast(grad, working_dtype(grad, False) or "float32") for grad in grads]
+        if grads:
+            self._state = native.adjust_scale(self._state, grads, self.growth_interval)
+        optimizer.apply_gradients(self._state)
+
+    def state_dict(self) -> dict[str, float]:
+        """The `scale`, the `streak` of good steps at it, and the steps `skipped` in all. Reading them syncs."""
+        scale, _, _, streak, skipped = self._state.numpy().tolist()
+        return {"scale": scale, "streak": streak, "skipped": skipped}
+
+    def load_state_dict(self, state: Mapping[str, float]) -> None:
+        if not 1 <= state["scale"] <= 2**24:
+            raise ValueError(f"the loss scale must be from 1 to 2**24, got {state['scale']}")
+        # The fields of LossScale in csrc/common/optimizer.h.
+        fields = [state["scale"], 1 / state["scale"], 0, state["streak"], state["skipped"]]
+        self._state = to_var(np.array(fields, np.float32)).stop_grad()

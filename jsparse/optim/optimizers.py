@@ -1,0 +1,95 @@
+"""SGD, Adam and AdamW. Arguments, update rules, parameter groups and state dicts are Jittor's."""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from jsparse.backends.native import optimizer as native
+from jsparse.ops.dtypes import working_dtype
+from jsparse.runtime.arrays import cast
+from jsparse.runtime.kernel import Kernel
+import jittor as jt
+
+
+class FusedOptimizer(jt.optim.Optimizer):
+    """Replaces the `step` of a Jittor optimizer."""
+
+    _rule: ClassVar[Kernel]
+    _state_keys: ClassVar[tuple[str, ...]]
+
+    def _settings(self, group: dict[str, Any]) -> dict[str, float]:
+        raise NotImplementedError
+
+    def _setting(self, group: dict[str, Any], name: str) -> Any:
+        return group.get(name, getattr(self, name))
+
+    def step(self, loss: jt.Var | None = None, retain_graph: bool = False) -> None:
+        if loss is not None:
+            self.backward(loss, retain_graph)
+        self.apply_gradients(None)
+
+    def gradients(self) -> list[jt.Var]:
+        """The gradients of the parameters that are being trained."""
+        if any("grads" not in group for group in self.param_groups):
+            raise RuntimeError("there are no gradients yet: call step(loss), or backward(loss) before step()")
+        pairs = (pair for group in self.param_groups for pair in zip(group["params"], group["grads"]))
+        return [grad for value, grad in pairs if not value.is_stop_grad()]
+
+    def apply_gradients(self, scaling: jt.Var | None) -> None:
+        """Updates the parameters. `scaling` is the state of a `LossScaler`, which may undo a scale or skip the step."""
+        for group in self.param_groups:
+            if "grads" not in group:
+                self.gradients()
+            by_dtype: dict[str, list[int]] = {}
+            for i, value in enumerate(group["params"]):
+                if not value.is_stop_grad():
+                    by_dtype.setdefault(str(value.dtype), []).append(i)
+            for dtype, members in by_dtype.items():
+                for first in range(0, len(members), native.MAX_PARAMETERS):
+                    self._update(group, members[first : first + native.MAX_PARAMETERS], dtype, scaling)
+        self.post_step()
+
+    def _update(self, group: dict[str, Any], members: list[int], dtype: str, scaling: jt.Var | None) -> None:
+        values, grads = [group["params"][i] for i in members], [group["grads"][i] for i in members]
+        states = [group[key][i] for key in self._state_keys for i in members]
+        # Loaded state has the shapes that it was saved with, and the kernel trusts them.
+        for i, var in enumerate(grads + states):
+            if var.numel() != values[i % len(values)].numel():
+                raise ValueError(f"optimizer state of shape {var.shape} doesn't fit {values[i % len(values)].shape}")
+        working = working_dtype(values[0], False) or dtype
+        inputs = [[cast(var, working) for var in part] for part in (values, grads, states)]
+        results = native.step(self._rule, inputs[0], inputs[1], inputs[2], self._settings(group), scaling)
+        for var, result in zip(states + values, results):
+            var.update(result if working == dtype else result.cast(dtype))
+
+
+class SGD(FusedOptimizer, jt.optim.SGD):
+    """`SGD(params, lr, momentum=0, weight_decay=0, dampening=0, nesterov=False)`"""
+
+    _rule, _state_keys = native.SGD, ("values",)
+
+    def _settings(self, group: dict[str, Any]) -> dict[str, float]:
+        names = {
+            "rate": "lr",
+            "decay": "weight_decay",
+            **{name: name for name in ("momentum", "dampening", "nesterov")},
+        }
+        return {key: float(self._setting(group, name)) for key, name in names.items()}
+
+
+class _AdamRule(FusedOptimizer):
+    _rule, _state_keys = native.ADAM, ("m", "values")
+
+    def _settings(self, group: dict[str, Any]) -> dict[str, float]:
+        names = {"rate": "lr", "decay": "weight_decay", "eps": "eps"}
+        settings = {key: float(self._setting(group, name)) for key, name in names.items()}
+        settings["beta1"], settings["beta2"] = map(float, self._setting(group, "betas"))
+        return {**settings, "steps": self.n_step, "decoupled": float(isinstance(self, jt.optim.AdamW))}
+
+
+class Adam(_AdamRule, jt.optim.Adam):
+    """`Adam(params, lr, eps=1e-8, betas=(0.9, 0.999), weight_decay=0)`"""
+
+
+class AdamW(_AdamRule, jt.optim.AdamW):
+    """`AdamW(params, lr, eps=1e-8, betas=(0.9, 0.999), weight_decay=0)`"""

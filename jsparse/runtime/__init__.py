@@ -1,0 +1,1 @@
+"""The machine and Jittor: toolchain discovery, settings, and compiling kernels."""

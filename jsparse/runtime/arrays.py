@@ -1,0 +1,68 @@
+"""Moving between NumPy arrays and Vars without losing bits, and without compiling inside data loaders."""
+
+from __future__ import annotations
+
+import ctypes
+import multiprocessing
+import os
+from typing import Any, Union
+
+import numpy as np
+
+import jittor as jt
+
+Array = Union[jt.Var, np.ndarray]
+
+FLOATS = frozenset(("float16", "bfloat16", "float32", "float64"))
+
+
+def in_loader_worker() -> bool:
+    """Whether this is a worker of `jittor.dataset.Dataset`, which must use neither CUDA nor the compiler."""
+    target = getattr(multiprocessing.current_process(), "_target", None)
+    return target is not None and getattr(target, "__name__", "") == "_worker_main"
+
+
+def to_var(array: Array) -> jt.Var:
+    """Keeps 64-bit types, which `jt.array` would narrow, and ignores Jittor's own mixed precision."""
+    if isinstance(array, jt.Var):
+        return array
+    narrowing, jt.flags.auto_convert_64_to_32 = jt.flags.auto_convert_64_to_32, 0
+    try:
+        return jt.core.ops.array(np.ascontiguousarray(array))
+    finally:
+        jt.flags.auto_convert_64_to_32 = narrowing
+
+
+def to_numpy(array: Array) -> np.ndarray:
+    """NumPy has no bfloat16, so that comes back as float32."""
+    if isinstance(array, np.ndarray):
+        return array
+    if not array.numel():
+        return np.zeros(tuple(array.shape), "float32" if array.dtype == "bfloat16" else str(array.dtype))
+    return (array.float32() if array.dtype == "bfloat16" else array).numpy()
+
+
+def as_array(name: str, data: Any) -> Array:
+    """A Var or a NumPy array of numbers. Lists get Jittor's 32-bit types if they are features or labels."""
+    if isinstance(data, jt.Var):
+        return to_numpy(data) if in_loader_worker() else data
+    array = np.asarray(data)
+    if array.dtype.kind not in "biuf" or array.dtype.itemsize > 8:
+        raise TypeError(f"{name} must be a Var or an array of real numbers, got {type(data).__name__} of {array.dtype}")
+    if name == "values" and not isinstance(data, np.ndarray) and array.dtype == np.float64:
+        return array.astype(np.float32)
+    return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
+
+
+def cast(var: jt.Var, dtype: str) -> jt.Var:
+    return var if str(var.dtype) == dtype else var.cast(dtype)
+
+
+def _use_one_thread() -> None:
+    """OpenMP's threads don't survive a fork, and a child that waited for them would hang."""
+    set_threads = getattr(ctypes.CDLL(None), "omp_set_num_threads", None)
+    if set_threads:
+        set_threads(1)
+
+
+os.register_at_fork(after_in_child=_use_one_thread)

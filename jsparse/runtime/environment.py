@@ -1,0 +1,60 @@
+"""The environment variables under which Jittor 1.3.11 imports on a current, offline machine. Imports no Jittor."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+import os
+from collections.abc import Mapping
+
+from jsparse.runtime import cuda_toolkit, toolchain
+
+# Records what was set, so that a child process can tell these settings from the user's and make its own.
+_RECORD = "JSPARSE_SETTINGS"
+
+_NO_DOWNLOADS = {"use_mkl": "0", "use_cutt": "0", "use_cutlass": "0", "use_nccl": "0"}
+
+# CUDA 13 dropped two fields of cudaDeviceProp that Jittor's unused helpers name.
+_CUDA_13_FLAGS = " -DcomputeMode=integrated -DclockRate=multiProcessorCount "
+
+
+def _cuda_settings(given: Mapping[str, str]) -> dict[str, str]:
+    if "nvcc_path" in given:
+        toolkit = cuda_toolkit.describe(given["nvcc_path"]) if given["nvcc_path"] else None
+        settings = {}
+    else:
+        toolkit = cuda_toolkit.find() if cuda_toolkit.count_devices() else None
+        settings = {"nvcc_path": cuda_toolkit.nvcc_for_jittor(toolkit) if toolkit else ""}
+    if toolkit and not toolkit.has_cudnn8():
+        settings["conv_opt"] = "1"
+    if toolkit and toolkit.version >= (13, 0) and _CUDA_13_FLAGS.strip() not in given.get("cc_flags", ""):
+        settings["cc_flags"] = given.get("cc_flags", "") + _CUDA_13_FLAGS
+    return settings
+
+
+def settings(given: Mapping[str, str]) -> dict[str, str]:
+    """The variables to add to `given`. The only one of the user's that changes is `cc_flags`, which is extended."""
+    wanted = {**_NO_DOWNLOADS, **_cuda_settings(given)}
+    script, found_unaided = toolchain.python_config()
+    if script and not found_unaided:
+        wanted["python_config_path"] = script
+    added = {name: value for name, value in wanted.items() if name not in given or name == "cc_flags"}
+
+    # Jittor exits, with status 0, when its flags change under an existing cache. So each toolchain has its own.
+    if "cache_name" not in given:
+        final = {**given, **added}
+        flags = "".join(final.get(name, "") for name in ("nvcc_path", "cc_flags", "python_config_path", "enable_lto"))
+        digest = "-" + hashlib.sha256(flags.encode()).hexdigest()[:8] if flags else ""
+        added["cache_name"] = f"jsparse-{'cuda' if final['nvcc_path'] else 'cpu'}{digest}"
+    return added
+
+
+def apply() -> None:
+    for name, (value, before) in json.loads(os.environ.pop(_RECORD, "{}")).items():
+        if os.environ.get(name) == value:
+            del os.environ[name]
+            if before is not None:
+                os.environ[name] = before
+    added = settings(os.environ)
+    os.environ[_RECORD] = json.dumps({name: (value, os.environ.get(name)) for name, value in added.items()})
+    os.environ.update(added)

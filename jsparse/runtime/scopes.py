@@ -1,0 +1,68 @@
+"""Settings that hold inside a `with` block, for the current thread. A backward pass uses those of its forward pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+
+class Settings(NamedTuple):
+    meta: bool = False  # meta-operators in place of kernels
+    exact: bool = False  # no TF32
+    autocast: str | None = None
+
+
+_IS_META = {"auto": False, "native": False, "cuda": False, "jittor": True}
+_settings: ContextVar[Settings] = ContextVar("jsparse_settings", default=Settings())  # noqa: B039
+current = _settings.get
+
+
+@contextmanager
+def _scope(**changes: Any) -> Iterator[None]:
+    token = _settings.set(current()._replace(**changes))
+    try:
+        yield
+    finally:
+        _settings.reset(token)
+
+
+def check_algorithm(algorithm: str) -> str:
+    if not isinstance(algorithm, str) or algorithm not in _IS_META:
+        raise ValueError(f"algorithm must be 'auto', 'native', 'cuda' or 'jittor', got {algorithm!r}")
+    return algorithm
+
+
+def uses_meta(algorithm: str = "auto") -> bool:
+    """Whether a call with this `algorithm` runs on meta-operators. Only "auto" follows the scope."""
+    return current().meta if algorithm == "auto" else _IS_META[check_algorithm(algorithm)]
+
+
+@contextmanager
+def backend(name: str) -> Iterator[None]:
+    """Runs layers whose `algorithm` is "auto" on meta-operators ("jittor") or on kernels ("native", "cuda")."""
+    with _scope(meta=_IS_META[check_algorithm(name)]):
+        yield
+
+
+@contextmanager
+def precision(level: str) -> Iterator[None]:
+    """Float32 convolution uses TF32 tensor cores under "high", the default, and full float32 under "highest"."""
+    if level not in ("high", "highest"):
+        raise ValueError(f"precision must be 'high' (TF32) or 'highest' (float32), got {level!r}")
+    with _scope(exact=level == "highest"):
+        yield
+
+
+@contextmanager
+def autocast(dtype: Any = "float16") -> Iterator[None]:
+    """Convolutions and linear layers cast their features to `dtype`. Weights and their gradients keep their type.
+
+    `dtype` is "float16", "bfloat16" or "float32"; None turns casting off. Float64 features are left alone.
+    """
+    name = None if dtype is None else getattr(dtype, "__name__", str(dtype))
+    if name not in (None, "float16", "bfloat16", "float32"):
+        raise ValueError(f"autocast takes 'float16', 'bfloat16', 'float32' or None, got {dtype!r}")
+    with _scope(autocast=name):
+        yield

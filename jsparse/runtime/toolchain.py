@@ -1,0 +1,74 @@
+"""What Jittor needs from the machine, and the remedy for each thing that is missing. Imports no Jittor."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import sys
+import sysconfig
+from pathlib import Path
+from typing import NamedTuple
+
+BUILD_HOST_MODULE = "not built: run `pip install .` or `python setup.py develop` in the JSparse folder"
+
+_PYTHON = f"python3.{sys.version_info.minor}"
+
+
+class Requirement(NamedTuple):
+    name: str
+    met: bool
+    detail: str  # what was found, or the remedy
+
+
+def python_config() -> tuple[str | None, bool]:
+    """The `python3-config` script for this interpreter, and whether Jittor would find it unaided."""
+    beside = Path(sys.executable).parent
+    searched = [
+        os.environ.get("python_config_path", ""),  # noqa: SIM112
+        f"{beside}/{_PYTHON}-config",
+        f"{sys.executable}-config",
+        f"/usr/bin/{_PYTHON}-config",
+        f"/usr/local/bin/{_PYTHON}-config",
+        f"{beside}/python3-config",
+    ]
+    found = next(filter(os.path.isfile, searched), None)
+    others = [f"{sys.base_prefix}/bin/{_PYTHON}-config", f"{sys.base_prefix}/bin/python3-config"]
+    return found or next(filter(os.path.isfile, others), None), found is not None
+
+
+def _compiler() -> Requirement:
+    name = os.environ.get("cc_path") or "g++"  # noqa: SIM112
+    path = shutil.which(name)
+    return Requirement("C++ compiler", bool(path), path or f"{name} not found: install g++ (`apt install g++`)")
+
+
+def _headers() -> Requirement:
+    script, _ = python_config()
+    header = Path(sysconfig.get_paths()["include"], "Python.h")
+    if script and header.exists():
+        return Requirement("Python headers", True, str(header.parent))
+    return Requirement("Python headers", False, f"not found: install them (`apt install {_PYTHON}-dev`)")
+
+
+def _numpy() -> Requirement:
+    remedy = "run `pip install 'numpy<2'`"
+    try:
+        import numpy
+    except ImportError:
+        return Requirement("NumPy", False, f"not installed: {remedy}")
+    if numpy.__version__.startswith("1."):
+        return Requirement("NumPy", True, numpy.__version__)
+    return Requirement("NumPy", False, f"{numpy.__version__} makes Jittor corrupt arrays: {remedy}")
+
+
+def jittor_folder() -> Path | None:
+    from importlib.machinery import PathFinder
+
+    spec = PathFinder.find_spec("jittor")
+    return Path(spec.origin).parent if spec and spec.origin else None
+
+
+def requirements() -> list[Requirement]:
+    folder = jittor_folder()
+    jittor = Requirement("Jittor", bool(folder), str(folder or "not installed: run `pip install jittor==1.3.11.0`"))
+    return [_compiler(), _headers(), _numpy(), jittor]

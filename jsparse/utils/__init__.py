@@ -1,0 +1,17 @@
+"""Preparing data: quantizing and collating."""
+
+from jsparse.runtime.arguments import make_ntuple
+from jsparse.utils import collate, quantize
+from jsparse.utils.collate import sparse_collate, sparse_collate_fn
+from jsparse.utils.quantize import set_hash, sparse_quantize, trunc
+
+__all__ = [
+    "collate",
+    "quantize",
+    "make_ntuple",
+    "set_hash",
+    "sparse_collate",
+    "sparse_collate_fn",
+    "sparse_quantize",
+    "trunc",
+]

@@ -1,0 +1,37 @@
+"""Builds the host module. Everything else is declared in pyproject.toml."""
+
+from glob import glob
+
+from setuptools import Extension, find_packages, setup
+from setuptools.command.build_ext import build_ext
+
+
+class BuildHost(build_ext):
+    """Finds pybind11 at build time, when `setup_requires` has fetched it."""
+
+    def build_extension(self, ext: Extension) -> None:
+        import pybind11
+
+        ext.include_dirs.append(pybind11.get_include())
+        super().build_extension(ext)
+
+
+setup(
+    packages=[*find_packages(include=["jsparse", "jsparse.*"]), "jsparse.csrc"],
+    package_dir={"jsparse.csrc": "csrc"},
+    package_data={"jsparse": ["py.typed", "*.pyi"], "jsparse.csrc": ["*/*.h", "*/*.cuh", "*/*.cpp"]},
+    include_package_data=False,
+    ext_modules=[
+        Extension(
+            "jsparse._host",
+            sources=["csrc/host/module.cpp"],
+            depends=sorted(glob("csrc/*/*.h")),
+            include_dirs=["csrc"],
+            extra_compile_args=["-std=c++17", "-O3", "-g0", "-fvisibility=hidden", "-Wno-unknown-pragmas"],
+            language="c++",
+        )
+    ],
+    cmdclass={"build_ext": BuildHost},
+    setup_requires=["pybind11>=2.11"],
+    zip_safe=False,
+)

@@ -1,0 +1,53 @@
+import numpy as np
+
+import jsparse
+import jittor as jt
+
+# Bounds on |got - wanted| / |wanted| over a whole array: a few roundings of the type's precision.
+TOLERANCE = {"float64": 1e-12, "float32": 5e-6, "tf32": 1.5e-3, "float16": 1.5e-3, "bfloat16": 1.2e-2}
+
+
+def var(array, dtype=None):
+    array = np.asarray(array)
+    if dtype == "bfloat16":
+        return jt.array(array.astype(np.float32)).cast(dtype).stop_fuse()
+    return jt.array(array, dtype or str(array.dtype))
+
+
+def numpy(value):
+    if not value.numel():
+        return np.zeros(tuple(value.shape))
+    return (value.float32() if value.dtype == "bfloat16" else value).numpy()
+
+
+def gradients(y, dy, targets):
+    grads = jt.grad((y * var(dy, str(y.dtype))).sum(), targets)
+    jt.sync([y, *grads])
+    return [numpy(grad) for grad in grads]
+
+
+def assert_close(got, wanted, tolerance):
+    got = numpy(got) if isinstance(got, jt.Var) else got
+    assert got.shape == np.shape(wanted)
+    assert np.linalg.norm(got.astype(np.float64) - wanted) <= TOLERANCE.get(tolerance, tolerance) * np.linalg.norm(
+        wanted
+    )
+
+
+def random_sites(rng, count, extent=6, items=2, stride=1):
+    """Up to `count` distinct sites around the origin, with items interleaved."""
+    sites = np.c_[rng.integers(0, items, count), rng.integers(-extent, extent, (count, 3)) * stride]
+    return rng.permutation(np.unique(sites, axis=0)).astype(np.int32)
+
+
+def random_tensor(rng, count, channels, **options):
+    sites = random_sites(rng, count, **options)
+    return jsparse.SparseTensor(rng.normal(size=(len(sites), channels)).astype(np.float32), sites)
+
+
+def on_x_axis(xs, features, **options):
+    return jsparse.SparseTensor(np.float32(features), np.array([[0, x, 0, 0] for x in xs], np.int32), **options)
+
+
+def by_x(tensor):
+    return dict(zip(tensor.indices.numpy()[:, 1].tolist(), tensor.values.numpy()[:, 0].tolist()))

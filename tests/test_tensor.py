@@ -1,0 +1,112 @@
+import copy
+import pickle
+
+import numpy as np
+import pytest
+from helpers import by_x, gradients, on_x_axis, var
+
+import jsparse
+import jsparse.nn.functional as F
+from jsparse import SparseTensor
+import jittor as jt
+
+
+def ones_conv(x, kernel=3, **options):
+    return F.conv3d(x, var(np.ones((kernel**3, 1, 1), np.float32)), kernel, **options)
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, var])
+def test_constructor(device, wrap):
+    x = SparseTensor(
+        wrap(np.int64([2**40, 7])), wrap(np.float32([[-0.5, 2.9, 4], [2, 4, 6]])), size="kept", device="gpu"
+    )
+    assert x.indices.numpy().tolist() == x._indices().numpy().tolist() == [[0, -1, 2, 4], [0, 2, 4, 6]]
+    assert x.values.numpy().tolist() == x._values().numpy().tolist() == [[2**40], [7]]
+    assert (x.stride, x.size, x.ndim, x.voxel_size, x.coalesce_mode) == ((1, 1, 1), "kept", 3, 1, "sum")
+    assert (str(x.indices.dtype), x.batch_size, x.inverse_mapping) == ("int32", 1, None)
+
+
+def test_later_edits_of_the_arguments_do_not_reach_the_tensor(device):
+    values, indices = np.float32([1, 10]), np.int32([[0, 0, 0, 0], [0, 1, 0, 0]])
+    index_var = var(indices)
+    tensors = [SparseTensor(values, indices), SparseTensor(values, index_var)]
+    values[0], indices[1, 1], index_var[1, 1] = 5, 9, 9
+    assert [by_x(ones_conv(x)) for x in tensors] == [{0: 11, 1: 11}] * 2
+
+
+def assign(x):
+    x.indices = var([[0, 0, 0, 0], [0, 5, 0, 0]], "int32")
+
+
+def set_item(x):
+    x.indices[1, 1] = 5
+
+
+def multiply(x):
+    x.indices *= 5
+
+
+def write_through_data(x):
+    x.indices.data[1, 1] = 5
+
+
+@pytest.mark.parametrize("edit", [assign, set_item, multiply, write_through_data])
+def test_edited_indices_get_new_maps(device, edit):
+    x = on_x_axis([0, 1], [1, 10])
+    sibling = ones_conv(x)
+    edit(x)
+    assert by_x(ones_conv(x)) == {0: 1, 5: 10}
+    assert by_x(ones_conv(sibling)) == {0: 22, 1: 22}
+
+
+def test_reading_indices_keeps_the_maps(device):
+    x = on_x_axis([0, 1], [1, 10])
+    known = x.coords.kernel_map(3)
+    x.indices.numpy()
+    x.values = x.values * 2
+    assert x.coords.kernel_map(3) is known
+    assert known.table.numpy()[12:15].tolist() == [[-1, 0], [0, 1], [1, -1]]
+    assert by_x(ones_conv(x)) == {0: 22, 1: 22}
+
+
+@pytest.mark.parametrize("indices_of", [lambda x: x.indices, lambda x: x.indices.numpy()])
+def test_layers_written_for_0_5(device, indices_of):
+    fine = on_x_axis([3, 0, 1], [100, 1, 10])
+    x = ones_conv(fine, 2, stride=2)
+    y = SparseTensor(x.values * 2, indices_of(x), x.stride)
+    y.cmaps = x.cmaps
+    y.kmaps = x.kmaps
+    assert y.coords.kernel_map(3) is x.coords.kernel_map(3)
+    assert y.cmaps[(1, 1, 1)].numpy().tolist() == fine.indices.numpy().tolist()
+    assert list(by_x(ones_conv(y, 2, stride=2, transposed=True)).items()) == [(3, 200), (0, 22), (1, 22)]
+
+
+def test_add_and_cat_match_rows_by_site(backend):
+    a, b = on_x_axis([0, 1, 2], [1, 2, 3]), on_x_axis([2, 0, 1], [30, 10, 20])
+    assert by_x(a + b) == {0: 11, 1: 22, 2: 33}
+    assert by_x(a + a) == {0: 2, 1: 4, 2: 6}
+    joined = jsparse.cat([a, b, a]).values
+    grads = gradients(joined, np.arange(9).reshape(3, 3), [a.values, b.values])
+    assert joined.numpy().tolist() == [[1, 10, 1], [2, 20, 2], [3, 30, 3]]
+    assert [grad.ravel().tolist() for grad in grads] == [[2, 8, 14], [7, 1, 4]]
+
+
+def test_cat_of_wide_rows_and_mixed_types(device):
+    parts = [np.random.default_rng(0).normal(size=(3, width)).astype(np.float16) for width in (16, 8)]
+    x = on_x_axis([0, 1, 2], [1, 2, 3])
+    np.testing.assert_array_equal(jsparse.cat([x.replace(part) for part in parts]).values.numpy(), np.hstack(parts))
+    assert jsparse.cat([x, x.replace(np.int32([4, 5, 6]))]).values.numpy().tolist() == [[1, 4], [2, 5], [3, 6]]
+
+
+@pytest.mark.parametrize("clone", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_copies_keep_sites_and_ancestors_but_not_maps(device, clone):
+    x = ones_conv(on_x_axis([3, 0, 1], [100, 1, 10], batch_size=3), 2, stride=2)
+    y = clone(x)
+    assert all(isinstance(array, np.ndarray) for array in y.stored())
+    assert b"KernelMap" not in pickle.dumps(x)
+    assert (y.stride, y.batch_size) == ((2, 2, 2), 3)
+    assert by_x(ones_conv(y, 2, stride=2, transposed=True)) == {3: 100, 0: 11, 1: 11}
+
+
+def test_fapply(device):
+    assert by_x(jsparse.nn.utils.fapply(on_x_axis([4], [3]), jt.multiply, 2.0)) == {4: 6}
