@@ -3,9 +3,10 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.11 python3.10 python3.9; d
 	$$p -c 'import sys; sys.exit(not (3, 9) <= sys.version_info[:2] <= (3, 12))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 HEADERS := $(wildcard csrc/*/*.h csrc/*/*.cuh)
-CXX_SOURCES := $(HEADERS) $(wildcard csrc/host/*.cpp benchmarks/*.cu .ci/*.cu)
+CXX_SOURCES := $(HEADERS) $(wildcard csrc/host/*.cpp benchmarks/*.cu tests/kernels/*)
+KERNEL_TESTS := $(basename $(notdir $(wildcard tests/kernels/*.cpp)))
 
-.PHONY: demo test lint format cuda-check
+.PHONY: demo test lint format sanitize cuda-check cuda-sanitize
 
 demo: .venv/installed
 	$(BIN)/python examples/MinkNet/classification_model40.py --demo
@@ -24,13 +25,40 @@ format: .venv/lint-tools
 	$(BIN)/ruff check --fix .
 	$(BIN)/clang-format -i $(CXX_SOURCES)
 
-# Compiles every CUDA kernel for each tier. It needs nvcc but no GPU.
-cuda-check: build/sm_75.o build/sm_80.o build/sm_90a.o
+# Runs the CPU kernels under AddressSanitizer and UBSan, and the convolution at the NEON, AVX2 and AVX-512 widths.
+sanitize: $(addprefix build/cpu/,$(filter-out conv,$(KERNEL_TESTS)) conv-16 conv-32 conv-64)
+	for program in $^; do echo $$program; OMP_NUM_THREADS=3 $$program || exit; done
 
-build/sm_%.o: .ci/every_kernel.cu $(HEADERS)
-	@mkdir -p build
-	nvcc -std=c++17 --extended-lambda --expt-relaxed-constexpr --use_fast_math -Icsrc \
-		-DJSPARSE_SM=$(subst a,,$*) -gencode=arch=compute_$*,code=sm_$* -c $< -o $@
+SANITIZED := g++ -std=c++17 -O1 -march=native -fopenmp -Wall -Wno-unknown-pragmas -Wno-psabi -Icsrc \
+	-fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all
+
+build/cpu/%: tests/kernels/%.cpp tests/kernels/harness.h $(HEADERS)
+	@mkdir -p $(@D)
+	$(SANITIZED) $< -o $@
+
+build/cpu/conv-%: tests/kernels/conv.cpp tests/kernels/harness.h $(HEADERS)
+	@mkdir -p $(@D)
+	$(SANITIZED) -DJSPARSE_VECTOR_BYTES=$* $< -o $@
+
+# Compiles every CUDA kernel for each tier. It needs nvcc but no GPU.
+TIERS := 75 80 90a
+CUDA_TESTS := $(foreach tier,$(TIERS),$(KERNEL_TESTS:%=build/sm_$(tier)/%))
+cuda-check: $(CUDA_TESTS)
+
+# Runs them under compute-sanitizer. For a card before sm_90, name its tiers: make cuda-sanitize TIERS="75 80".
+cuda-sanitize: $(CUDA_TESTS:%=%.memcheck) $(CUDA_TESTS:%=%.racecheck)
+
+%.memcheck: %
+	compute-sanitizer --error-exitcode 1 --tool memcheck $<
+
+%.racecheck: %
+	compute-sanitizer --error-exitcode 1 --tool racecheck $<
+
+.SECONDEXPANSION:
+$(CUDA_TESTS): build/sm_%: tests/kernels/$$(notdir $$*).cpp tests/kernels/harness.h $(HEADERS)
+	@mkdir -p $(@D)
+	nvcc -x cu -std=c++17 --extended-lambda --expt-relaxed-constexpr --use_fast_math --ftz=false -Icsrc \
+		-DJSPARSE_SM=$(subst a,,$(*D)) --gpu-architecture=compute_$(*D) --gpu-code=sm_$(*D),compute_$(*D) $< -o $@
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "JSparse needs Python 3.9 to 3.12: run make PYTHON=/path/to/python"; exit 1; }

@@ -5,7 +5,11 @@
 
 namespace jsparse {
 
-#if defined(__AVX512F__)
+// Machines with 32 vector registers have room for 4 vectors in a row of sums, and those with 16 for 2.
+// JSPARSE_VECTOR_BYTES tests the shape of NEON (16), AVX2 (32) or AVX-512 (64) on any machine.
+#if defined(JSPARSE_VECTOR_BYTES)
+constexpr int kVectorBytes = JSPARSE_VECTOR_BYTES, kMaxVectors = kVectorBytes == 32 ? 2 : 4;
+#elif defined(__AVX512F__)
 constexpr int kVectorBytes = 64, kMaxVectors = 4;
 #elif defined(__AVX__)
 constexpr int kVectorBytes = 32, kMaxVectors = 2;

@@ -1,0 +1,83 @@
+// Convolution and its weight gradient against plain loops, at widths that reach every kernel.
+#include <numeric>
+
+#include "harness.h"
+
+#ifdef __CUDACC__
+#include "cuda/conv.cuh"
+#include "cuda/weight_grad.cuh"
+constexpr int kManyRows = 17001;  // more tiles than multiprocessors, which the widest kernels need
+#else
+#include "cpu/conv.h"
+#include "cpu/weight_grad.h"
+constexpr int kManyRows = 1301;
+#endif
+
+struct Case {
+  int rows, taps, inputs, outputs;
+  bool transposed;  // also adds a bias, a residual and a ReLU
+};
+
+template <class T, bool Exact>
+void check_case(const Case& shape) {
+  const auto [rows, taps, inputs, outputs, transposed] = shape;
+  const int sources = rows + 3;
+  std::vector<int> table(taps * rows), ranks(taps);
+  for (int i = 0; i < taps * rows; ++i) table[i] = below(1 + i / rows) < 2 && below(9) ? below(sources) : -1;
+  for (int tap = 0; tap < taps; ++tap) ranks[tap] = tap * 32 / greater(taps, 32);
+  const auto x = eighths(sources * inputs), w = eighths(taps * inputs * outputs), dy = eighths(rows * outputs);
+  const auto bias = eighths(outputs);
+
+  Arena ctx;
+  const int* table_data = ctx.upload<int>(table);
+  int *pairs = ctx.scratch<int>(2 * taps * rows), *counts = ctx.scratch<int>(taps);
+  list_pairs(ctx, table_data, taps, rows, pairs, counts);
+  const PairLists lists{pairs, counts, taps, rows};
+  const Weights weights{ctx.param<T>(w), taps, inputs, outputs, transposed, false};
+  const Weights grad{ctx.param<T>(w), taps, inputs, outputs, transposed, false};
+  const T *x_data = ctx.upload<T>(x), *dy_data = ctx.upload<T>(dy);
+  Finish<T> finish;
+  if (transposed) finish.bias = ctx.param<T>(bias), finish.residual = dy_data, finish.slope = 0;
+  T* y = ctx.scratch<T>(rows * outputs);
+#ifdef __CUDACC__
+  const int64_t tiles = ceil_div(rows, kTileRows);
+  int *targets = ctx.scratch<int>(tiles * kTileRows), *steps = ctx.scratch<int>(tiles * (taps + 1));
+  int* tile_sources = ctx.scratch<int>(tiles * taps * kTileRows);
+  make_tiles(ctx, table_data, taps, rows, ctx.upload<int>(ranks), targets, steps, tile_sources);
+  conv<Exact>(ctx, {targets, steps, tile_sources, taps, rows}, x_data, sources, weights, finish, y);
+  weight_grad<Exact>(ctx, lists, x_data, sources, dy_data, grad);
+#else
+  conv(ctx, lists, x_data, weights, finish, y);
+  weight_grad(ctx, lists, x_data, dy_data, grad);
+#endif
+
+  const auto got = ctx.download(y, rows * outputs), got_grad = ctx.download<T>(grad.values, w.size());
+  for (int sample = 0; sample < 300; ++sample) {
+    const int tap = below(taps), input = below(inputs), output = sample ? below(outputs) : outputs - 1;
+    double sum = 0;
+    for (int row = 0; row < rows; ++row)
+      if (table[tap * rows + row] >= 0) sum += x[table[tap * rows + row] * inputs + input] * dy[row * outputs + output];
+    EXPECT(got_grad[grad.index(tap, input, output)] == sum);
+    if (!rows) continue;
+    const int row = sample ? below(rows) : rows - 1;
+    sum = 0;
+    for (int k = 0; k < taps; ++k)
+      for (int c = 0, source = table[k * rows + row]; source >= 0 && c < inputs; ++c)
+        sum += x[source * inputs + c] * w[weights.index(k, c, output)];
+    if (transposed) sum = greater(0.0, sum + bias[output] + dy[row * outputs + output]);
+    EXPECT(got[row * outputs + output] == double(T(sum)));
+  }
+}
+
+int main() {
+  std::vector<Case> cases = {{0, 27, 4, 8, false}, {1, 1, 1, 1, false}, {300, 125, 3, 18, true}};
+  for (int outputs : {7, 32, 64}) cases.push_back({517, 27, 32, outputs, outputs > 32});
+  for (int outputs : {24, 48, 96, 128, 190, 256})
+    for (int inputs : {56, 136}) cases.push_back({kManyRows, 3, inputs, outputs, inputs > 56});
+  for (const Case& shape : cases) {
+    for_each_type([&](auto type) { check_case<decltype(type), false>(shape); });
+#ifdef __CUDACC__
+    check_case<float, true>(shape);
+#endif
+  }
+}
