@@ -168,18 +168,11 @@ def unet(case: Case) -> Result:
 def readme_network(case: Case) -> Result:
     """A training step of the network in the README of JSparse 0.5, with its maps rebuilt."""
     jt.set_global_seed(0)
-    shapes: list[Any] = [
-        (3, 32, 2),
-        (32, 64, 3),
-        (64, 128, 3),
-        (128, 256, 2, 2),
-        (256, 128, 2, 2),
-        (128, 64, 3),
-        (64, 32, 3),
-    ]
+    widths, kernels, strides = (3, 32, 64, 128, 256, 128, 64, 32), (2, 3, 3, 2, 2, 3, 3), (1, 1, 1, 2, 2, 1, 1)
     layers = []
-    for i, shape in enumerate(shapes):
-        layers += [spnn.Conv3d(*shape, transposed=i > 3), spnn.BatchNorm(shape[1]), spnn.ReLU()]
+    for i, (before, after, kernel, stride) in enumerate(zip(widths, widths[1:], kernels, strides)):
+        conv = spnn.Conv3d(before, after, kernel, stride, transposed=i > 3)
+        layers += [conv, spnn.BatchNorm(after), spnn.ReLU()]
     model, sites = spnn.fuse(jt.nn.Sequential(*layers, spnn.Conv3d(32, 3, 2))), workloads.load(case.workload)
     values, indices = on_device(noise(len(sites), 3)).stop_grad(), on_device(sites)
     optimizer = optim.SGD(model.parameters(), 0.01, momentum=0.9)

@@ -45,7 +45,7 @@ _EXPORTS = {
     "backend": "runtime.scopes",
     "precision": "runtime.scopes",
 }
-_PACKAGES = ("backbones", "nn", "optim", "utils")
+_PACKAGES = ("backbones", "data", "nn", "optim", "utils")
 
 
 def __getattr__(name: str) -> Any:

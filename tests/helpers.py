@@ -1,10 +1,29 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 
 import jsparse
 import jittor as jt
 
+ROOT = Path(__file__).parents[1]
+
 # Bounds on |got - wanted| / |wanted| over a whole array: a few roundings of the type's precision.
 TOLERANCE = {"float64": 1e-12, "float32": 5e-6, "tf32": 1.5e-3, "float16": 1.5e-3, "bfloat16": 1.2e-2}
+
+
+def python(*arguments, executable=sys.executable, cwd=None, **variables):
+    """Runs a new Python, with these variables added to the environment."""
+    command, environment = [executable, *map(str, arguments)], {**os.environ, "log_silent": "1", **variables}
+    return subprocess.run(command, env=environment, cwd=cwd, capture_output=True, text=True, timeout=900)
+
+
+def output_of(*arguments, **options):
+    result = python(*arguments, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
 
 
 def var(array, dtype=None):

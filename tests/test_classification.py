@@ -1,0 +1,73 @@
+"""examples/MinkNet/classification_model40.py, run as a user runs it."""
+
+import re
+import shutil
+
+import h5py
+import numpy as np
+import pytest
+from helpers import ROOT, output_of, python
+
+SCRIPT = ROOT / "examples/MinkNet/classification_model40.py"
+SMALL = ("--width", 16, "--batch_size", 16, "--voxel_size", 0.1)
+FOLDER = "modelnet40_ply_hdf5_2048"
+
+
+def losses(output):
+    return [float(loss) for loss in re.findall(r"loss (\S+)", output)]
+
+
+@pytest.fixture
+def shapes(tmp_path):
+    """A folder in ModelNet40's layout, with random points."""
+    folder, rng = tmp_path / "source" / FOLDER, np.random.default_rng(0)
+    folder.mkdir(parents=True)
+    for split in ("train", "test"):
+        with h5py.File(folder / f"ply_data_{split}0.h5", "w") as file:
+            file["data"], file["label"] = rng.uniform(-0.5, 0.5, (32, 200, 3)), rng.integers(0, 40, (32, 1))
+    return folder
+
+
+def test_the_loss_falls_on_modelnet40(data, tmp_path):
+    output = output_of(SCRIPT, "--data_root", data, *SMALL, "--limit", 320, "--epochs", 5, cwd=tmp_path)
+    first, *_, last = losses(output)
+    assert last < 0.85 * first
+    assert float(re.search(r"Overall accuracy (\S+)%, per-class mean accuracy", output)[1]) > 25
+
+
+def test_resuming_with_workers_continues_the_same_run(shapes, tmp_path):
+    """A checkpoint of the first epoch is kept by making the second save fail."""
+    common = (SCRIPT, "--data_root", shapes, *SMALL, "--epochs", 2, "--amp", "--save_path")
+    output_of(*common, tmp_path / "whole.npz", "--num_workers", 0)
+    crash = (
+        f"import os, runpy, sys; sys.argv.pop(0); sys.path.insert(0, {str(SCRIPT.parent)!r}); left = [0]\n"
+        "os.fsync = lambda file: left.pop()\n"
+        "runpy.run_path(sys.argv[0], run_name='__main__')"
+    )
+    assert "IndexError" in python("-c", crash, *common, tmp_path / "parts.npz", "--num_workers", 0).stderr
+    assert "after epoch 1" in output_of(*common, tmp_path / "parts.npz", "--num_workers", 2, "--resume")
+    with np.load(tmp_path / "whole.npz") as whole, np.load(tmp_path / "parts.npz") as parts:
+        assert whole.files == parts.files
+        for key in whole.files:
+            np.testing.assert_array_equal(whole[key], parts[key], key)
+    assert not list(tmp_path.glob(".*"))
+
+
+def test_download(shapes, tmp_path):
+    archive = shutil.make_archive(tmp_path / "archive", "zip", shapes.parent)
+    output = output_of(SCRIPT, "--download", f"file://{archive}", *SMALL, "--epochs", 1, cwd=tmp_path)
+    assert len(losses(output)) == 1 and [path.name for path in (tmp_path / "data").iterdir()] == [FOLDER]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--voxel_size", 0], "--voxel_size: must be at least"),
+        ([], "No ModelNet40 in data"),
+        (["--download", "file:///no/such.zip"], "Can't fetch ModelNet40"),
+        (["--demo", "--resume", "missing.npz"], "Can't resume from missing.npz"),
+    ],
+)
+def test_bad_arguments(tmp_path, arguments, message):
+    result = python(SCRIPT, *arguments, cwd=tmp_path)
+    assert result.returncode and message in result.stderr and "Traceback" not in result.stderr

@@ -1,0 +1,86 @@
+"""Getting Jittor to import: the settings, `doctor` and `setup`."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from helpers import ROOT, output_of, python
+
+from jsparse.runtime import cuda_toolkit, environment
+
+
+@pytest.fixture
+def machine(monkeypatch, tmp_path):
+    """Pretends that there is a CUDA 13 toolkit, whose nvcc prints its arguments, and some number of GPUs."""
+    root = tmp_path / "cuda 13"
+    for name in ("bin/nvcc", "include/cuda.h", "include/cccl/cub/cub.cuh", "lib64/libcudart.so.13"):
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text('#!/bin/sh\nprintf "%s|" "$@"\n')
+    (root / "bin/nvcc").chmod(0o755)
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
+    monkeypatch.setattr(cuda_toolkit, "find", lambda: cuda_toolkit.Toolkit(root, (13, 0)))
+    return lambda gpus: monkeypatch.setattr(cuda_toolkit, "count_devices", lambda: gpus)
+
+
+@pytest.fixture
+def user_environment(monkeypatch):
+    """The environment as it was before this process imported jsparse."""
+    for name, (_, before) in json.loads(os.environ["JSPARSE_SETTINGS"]).items():
+        monkeypatch.delenv(name) if before is None else monkeypatch.setenv(name, before)
+    monkeypatch.delenv("JSPARSE_SETTINGS")
+
+
+def test_nvcc_without_a_gpu_is_left_unused(machine):
+    machine(0)
+    settings = environment.settings({})
+    assert (settings["nvcc_path"], settings["use_mkl"], "cc_flags" in settings) == ("", "0", False)
+
+
+def test_cuda_13_gets_a_view_that_jittor_can_use(machine):
+    machine(1)
+    settings = environment.settings({"cc_flags": "-DMINE"})
+    view = Path(settings["nvcc_path"]).parents[1]
+    assert (view / "include/cub/cub.cuh").exists() and (view / "lib64/libcudart.so").exists()
+    assert subprocess.check_output([settings["nvcc_path"], "-std=c++14", "a b.cu"]) == b"-std=c++17|a b.cu|"
+    assert settings["cc_flags"].startswith("-DMINE -DcomputeMode")
+    assert settings["cache_name"] != environment.settings({})["cache_name"]
+
+
+def test_the_users_variables_win(machine):
+    machine(1)
+    given = {"nvcc_path": "", "use_mkl": "1", "cache_name": "mine"}
+    assert not environment.settings(given).keys() & {*given, "cc_flags", "conv_opt"}
+
+
+def test_importing_jsparse_does_not_import_jittor(user_environment):
+    assert output_of("-c", "import sys, jsparse; print('jittor' in sys.modules)") == "False\n"
+
+
+def test_doctor(user_environment):
+    assert "passed on the CPU" in output_of("-m", "jsparse", "doctor")
+
+
+def test_a_missing_compiler_gets_its_remedy(user_environment):
+    doctor = python("-m", "jsparse", "doctor", cc_path="no-such-compiler")
+    assert doctor.returncode == 1 and "apt install g++" in doctor.stdout
+    script = python("-c", "import jsparse.nn", cc_path="no-such-compiler")
+    assert script.returncode == 1 and "ImportError" in script.stderr and "apt install g++" in script.stderr
+
+
+def test_setup_and_undo(user_environment, tmp_path):
+    """In a new environment that borrows JSparse, and has a Jittor that only shows the settings that it sees."""
+    output_of("-m", "venv", "--without-pip", tmp_path / "env")
+    (tmp_path / "jittor").mkdir()
+    (tmp_path / "jittor_utils.py").write_text("cache_path = '.'")
+    (tmp_path / "jittor/__init__.py").write_text("import os; print(os.environ.get('use_mkl'))")
+    paths = os.pathsep.join(map(str, [tmp_path, ROOT, *sys.path]))
+    options = {"executable": tmp_path / "env/bin/python", "PYTHONPATH": paths, "cwd": tmp_path}
+    assert output_of("-c", "import jittor", **options) == "None\n"
+    assert str(tmp_path) in output_of("-m", "jsparse", "setup", **options)
+    assert output_of("-c", "import jittor", **options) == "0\n"
+    assert output_of("-c", "import sys; print('jsparse' in sys.modules)", **options) == "False\n"
+    assert "Removed" in output_of("-m", "jsparse", "setup", "--undo", **options)
+    assert output_of("-c", "import jittor", **options) == "None\n"
