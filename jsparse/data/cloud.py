@@ -1,0 +1,117 @@
+"""`PointCloud`: positions and what belongs to them, as NumPy arrays."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+ATTRIBUTES = {"colors": (3,), "normals": (3,), "intensity": (), "labels": ()}  # the shape of each one's rows
+
+
+def numbers(name: str, data: Any) -> np.ndarray:
+    """A Var, an array or a list as an array of real numbers."""
+    array = np.asarray(data.numpy() if hasattr(data, "numpy") else data)
+    if array.dtype.kind not in "biuf":
+        raise ValueError(f"{name} must be real numbers, got {array.dtype}")
+    return array
+
+
+def whole_numbers(name: str, data: Any) -> np.ndarray:
+    """As int32, without rounding or wrapping."""
+    array = numbers(name, data)
+    with np.errstate(invalid="ignore"):
+        whole = array.astype(np.int32)
+        wrong = whole != array
+    if wrong.any():
+        raise ValueError(f"{name} must be whole numbers that fit int32, got {array[wrong][0]}")
+    return whole
+
+
+def _rows(name: str, data: Any, count: int | None, tail: tuple[int, ...]) -> np.ndarray:
+    array = numbers(name, data)
+    if not tail and array.shape[1:] == (1,):
+        array = array[:, 0]
+    if not array.ndim or array.shape[1:] != tail or count not in (None, len(array)):
+        wanted = ", ".join(map(str, ("N" if count is None else count, *tail)))
+        raise ValueError(f"{name} must have shape [{wanted}], got {list(array.shape)}")
+    return array
+
+
+def _as_colors(colors: np.ndarray) -> np.ndarray:
+    if colors.dtype == np.uint8 or not colors.size:
+        return colors.astype(np.uint8, copy=False)
+    low, high = colors.min(), colors.max()
+    if not (low >= 0 and high <= 65535):
+        raise ValueError(f"colors must run from 0 to 1, to 255 or to 65535, got {low} to {high}")
+    scale = 255 if high <= 1 and colors.dtype.kind == "f" else 1 if high <= 255 else 1 / 257
+    return np.rint(colors * float(scale)).astype(np.uint8)
+
+
+@dataclass(eq=False, repr=False)
+class PointCloud:
+    """`xyz` `[N, 3]`, float32 if it came so and otherwise float64. The rest is None where absent:
+
+    `colors` uint8 `[N, 3]` (from floats up to 1, or numbers up to 255 or 65535), `normals` float32 `[N, 3]`,
+    `intensity` float32 `[N]`, `labels` int32 `[N]`, and `faces` int32 `[F, 3]`.
+    `dropped` lists the points of the file that `read_points` left out, counting from 0.
+
+    >>> PointCloud([[0, 0, 0], [1, 2, 3]], labels=[4, 5]).take([1])
+    PointCloud(1 points of float64, labels)
+    """
+
+    xyz: np.ndarray
+    colors: np.ndarray | None = None
+    normals: np.ndarray | None = None
+    intensity: np.ndarray | None = None
+    labels: np.ndarray | None = None
+    faces: np.ndarray | None = None
+    dropped: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+
+    def __post_init__(self) -> None:
+        xyz = _rows("xyz", self.xyz, None, (3,))
+        self.xyz = np.ascontiguousarray(xyz, np.float32 if xyz.dtype.char in "ef" else np.float64)
+        for name, array in self.attributes().items():
+            array = _rows(name, array, len(xyz), ATTRIBUTES[name])
+            if name == "colors":
+                array = _as_colors(array)
+            else:
+                array = whole_numbers(name, array) if name == "labels" else array.astype(np.float32, copy=False)
+            setattr(self, name, np.ascontiguousarray(array))
+        if self.faces is not None:
+            self.faces = whole_numbers("faces", _rows("faces", self.faces, None, (3,)))
+            outside = self.faces[(self.faces < 0) | (self.faces >= len(xyz))]
+            if outside.size:
+                raise ValueError(f"a face names vertex {outside[0]}, counting from 0, but there are {len(xyz)}")
+
+    def attributes(self) -> dict[str, np.ndarray]:
+        """The per-point arrays that are present, other than `xyz`."""
+        return {name: getattr(self, name) for name in ATTRIBUTES if getattr(self, name) is not None}
+
+    def replace(self, **arrays: Any) -> PointCloud:
+        """A cloud with some arrays changed, which shares the rest."""
+        return replace(self, **arrays)
+
+    def take(self, rows: Any) -> PointCloud:
+        """The points that row numbers, a mask or a slice select, and the faces that have all their corners there."""
+        rows, faces = np.arange(len(self))[rows], None
+        if self.faces is not None:
+            places = np.full(len(self), -1)
+            places[rows] = np.arange(len(rows))
+            faces = places[self.faces]
+            faces = faces[(faces >= 0).all(1)]
+        arrays = {name: array[rows] for name, array in self.attributes().items()}
+        return self.replace(xyz=self.xyz[rows], faces=faces, **arrays)
+
+    def centered(self) -> PointCloud:
+        """Moved, in float64, so that the median of each axis is 0. Stray returns hardly move a median."""
+        xyz = self.xyz.astype(np.float64)
+        return self.replace(xyz=xyz - np.median(xyz, 0) if len(xyz) else xyz)
+
+    def __len__(self) -> int:
+        return len(self.xyz)
+
+    def __repr__(self) -> str:
+        faces = [] if self.faces is None else [f"{len(self.faces)} faces"]
+        return f"PointCloud({', '.join([f'{len(self)} points of {self.xyz.dtype}', *self.attributes(), *faces])})"

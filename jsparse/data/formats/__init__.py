@@ -1,0 +1,1 @@
+"""One module per file format. Readers give `Fields`, and raise `ValueError` for a bad file."""

@@ -1,0 +1,26 @@
+"""Errors for files that aren't what they claim."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+
+def check_room(claim: str, needed: int, present: int, unit: str = "bytes") -> None:
+    """Comes before any allocation whose size a header gives."""
+    if needed > present:
+        raise ValueError(
+            f"the header claims {claim}, which need {needed} {unit}, but there are {present}: "
+            "the file is truncated or its header is wrong"
+        )
+
+
+@contextmanager
+def library_errors(kind: str) -> Iterator[None]:
+    """Libraries raise all sorts of errors on damaged input. This makes each of them a `ValueError`."""
+    try:
+        yield
+    except (KeyboardInterrupt, SystemExit, MemoryError, PermissionError):
+        raise
+    except BaseException as error:  # a panic in a Rust extension is no `Exception`
+        raise ValueError(f"truncated, damaged or not {kind} ({type(error).__name__}: {error})") from error

@@ -1,0 +1,175 @@
+"""XYZ, PTS, TXT and CSV: a point per line, below any titles, a count and a header."""
+
+from __future__ import annotations
+
+import csv
+import re
+import warnings
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from jsparse.data.formats.damage import check_room
+from jsparse.data.formats.fields import (
+    ASK_FOR_COLUMNS,
+    UNIT,
+    Fields,
+    find_parts,
+    from_columns,
+    guess_names,
+    has_positions,
+)
+from jsparse.data.formats.text import (
+    SPREADSHEET_ERROR,
+    Line,
+    cells_to_numbers,
+    is_count,
+    is_number,
+    lines_of,
+    plain_numbers,
+    quote,
+)
+
+_DELIMITERS = (";", "|", None, "\t", ",")  # None is any white space
+_HEAD = 200  # lines that are searched for the header and the layout
+_PADDING = ' \t,;|"'
+
+
+def _split(text: str, delimiter: str | None) -> list[str]:
+    if '"' not in text:
+        return [cell.strip() for cell in text.split(delimiter)]
+    if delimiter is None:
+        text = " ".join(text.split())
+    try:
+        return [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter or " ", skipinitialspace=True))]
+    except csv.Error as error:
+        raise ValueError(f"can't split {quote(text)}: {error}") from None
+
+
+def _is_comment(text: str) -> bool:
+    text = text.lstrip(' \t"')
+    return text.startswith(("#", "//", "%")) and not SPREADSHEET_ERROR.match(text)
+
+
+def _count(text: str) -> int | None:
+    """The number on a line that has only one, in its first cell."""
+    word = text.lstrip(' "').rstrip(_PADDING)
+    return int(word) if is_count(word) else None
+
+
+def _names(text: str) -> tuple[list[str], str | None] | None:
+    """The names and their delimiter, if this line is a header."""
+    text = UNIT.sub("", re.sub(r"^\s*(?:#+|//|%) *", "", text))
+    splits = [(_split(text, delimiter), delimiter) for delimiter in (";", "|", "\t", ",", None)]
+    return next((split for split in splits if has_positions(split[0])), None)
+
+
+def _layout(text: str) -> tuple[str | None, int] | None:
+    """The delimiter that makes most sense of a line and the number of cells, if that gives three numbers."""
+    options = []
+    for rank, delimiter in enumerate(_DELIMITERS):
+        cells = _split(text, delimiter)
+        found = sum(map(is_number, cells))
+        if found >= 3:
+            options.append((sum(map(bool, cells)) - found, rank, len(cells)))
+    if not options:
+        return None
+    _, rank, width = min(options)
+    return _DELIMITERS[rank], width
+
+
+def _is_data(text: str, delimiter: str | None, width: int) -> bool:
+    """Damaged rows count too, so that they get an error and aren't skipped as titles."""
+    numeric = [is_number(cell) for cell in _split(text, delimiter)]
+    return not _is_comment(text) and sum(numeric) >= 2 and (all(numeric[:2]) or len(numeric) == width)
+
+
+def _find_rows(lines: Sequence[Line]) -> tuple[int, list[str] | None, str | None]:
+    """Where the rows start, the names of their columns if there is a header, and their delimiter."""
+    head = [text for _, text in lines[:_HEAD]]
+    layouts = Counter(filter(None, (_layout(text) for text in reversed(head) if not _is_comment(text))))
+    if not layouts:
+        example = f": line {lines[-1][0]} is {quote(lines[-1][1])}" if lines else ""
+        raise ValueError(f"expected rows of 3 or more numbers within the first {_HEAD} lines, but found none{example}")
+    delimiter, width = layouts.most_common(1)[0][0]
+    start = next((place for place, text in enumerate(head) if _is_data(text, delimiter, width)), len(head))
+    for place in reversed(range(start)):
+        header = _names(head[place])
+        # A title may mention x, y and z too.
+        if header is None or (header[1] is None and len(header[0]) > width):
+            continue
+        names, between = header
+        if between == "\t" and len(names) == len(_split(head[min(start, len(head) - 1)], "\t")):
+            delimiter = "\t"
+        # Rows of units, or of anything else without a number, may follow the header.
+        start = next((at for at in range(place + 1, start) if any(map(is_number, _split(head[at], delimiter)))), start)
+        return start + (_count(head[min(start, len(head) - 1)]) is not None), names, delimiter
+    return start, None, delimiter
+
+
+def _check_not_a_header(line: Line, delimiter: str | None, width: int) -> None:
+    """Refuses a last title that looks like names for the columns, as their order is then unknown."""
+    cells = _split(line[1], delimiter)
+    if len(cells) == width and (len(find_parts(cells).keys() & set("xyz")) == 2 or (delimiter and all(cells[1:]))):
+        raise ValueError(f"line {line[0]}: expected columns x, y and z, got {quote(line[1])}; {ASK_FOR_COLUMNS}")
+
+
+def _without_counts(titles: Sequence[Line], body: list[Line], path: Path) -> list[Line]:
+    """Checks the rows against a count above them. PTS files have one before each scan."""
+    counts = [count for _, text in titles if (count := _count(text)) is not None]
+    if not counts:
+        return body
+    rows = [line for line in body if _count(line[1]) is None]
+    claimed = counts[-1] + sum(_count(text) or 0 for _, text in body)
+    check_room(f"{claimed} points", claimed, len(rows), "rows")
+    if claimed < len(rows):
+        warnings.warn(f"{path}: the count line says {claimed} points, but all {len(rows)} rows are read", stacklevel=2)
+    return rows
+
+
+def _cells(body: Sequence[Line], delimiter: str | None, names: Sequence[str] | None) -> list[list[str]]:
+    """Rows of equal length. Blank cells past the last column are trimmed."""
+    rows = [_split(text, delimiter) for _, text in body]
+    filled = [max((place + 1 for place, cell in enumerate(row) if cell), default=0) for row in rows]
+    width = len(names) if names else Counter(filled[:_HEAD]).most_common(1)[0][0]
+    for (number, text), row, used in zip(body, rows, filled):
+        if len(row) < width or used > width:
+            cause = "is the file truncated?" if used < width else "a column has no name"
+            if used > width and delimiter == ",":
+                cause += ", or commas are both delimiters and decimal marks: save the file with decimal points"
+            raise ValueError(f"line {number}: expected {width} values, got {used} in {quote(text)}; {cause}")
+    return [row[:width] for row in rows]
+
+
+def read(path: Path, columns: list[str] | None) -> Fields:
+    lines = [line for line in lines_of(path.read_bytes()) if line[1].strip(_PADDING)]
+    start, header, delimiter = _find_rows(lines)
+    titles, repeats = lines[:start], {text for _, text in lines[:start] if header and _names(text)}
+    body = [line for line in lines[start:] if not _is_comment(line[1]) and line[1] not in repeats]
+    body = _without_counts(titles, body, path)
+    if not body:
+        raise ValueError("expected rows of numbers below the header, but found none")
+    while header and not header[-1]:
+        header.pop()
+    names = columns or header
+    if names is None and titles and not _is_comment(titles[-1][1]):
+        _check_not_a_header(titles[-1], delimiter, len(_split(body[0][1], delimiter)))
+
+    numbers = plain_numbers(body, delimiter)
+    if numbers is None or (names and len(names) != numbers.shape[1]):
+        rows = _cells(body, delimiter, names)
+        if names:
+            wanted = sorted(find_parts(names).values())
+            names = [names[place] for place in wanted]
+        else:
+            wanted = [place for place, column in enumerate(zip(*rows)) if any(column)]
+        numbers = cells_to_numbers([[row[place] for place in wanted] for row in rows], body, delimiter)
+    if numbers.shape[1] < 3:
+        raise ValueError(f"line {body[0][0]}: expected 3 or more numbers, got {quote(body[0][1])}")
+    numbered = body[0][1] == ",".join(map(str, range(numbers.shape[1])))  # pandas' header for unnamed columns
+    if numbered and not titles and np.any(numbers % 1 > 0):
+        warnings.warn(f"{path}: line {body[0][0]} numbers the columns, and is skipped", stacklevel=2)
+        numbers = numbers[1:]
+    return from_columns(names or guess_names(path, numbers), numbers.T)

@@ -1,0 +1,72 @@
+"""From a cloud to a network's input, and from such samples to a batch."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from jsparse.data.cloud import PointCloud
+from jsparse.data.labels import vote
+from jsparse.runtime.arguments import voxel_sizes
+from jsparse.tensor import SparseTensor
+from jsparse.utils.collate import sparse_collate_fn
+
+CHANNELS = {"ones": 1, "xyz": 3, "intensity": 1, "colors": 3, "normals": 3}
+PER_POINT = ("inverse", "point_label")
+
+
+def count_channels(features: Sequence[str]) -> int:
+    if isinstance(features, str) or not features or not CHANNELS.keys() >= set(features):
+        raise ValueError(f"features must be a list of some of {list(CHANNELS)}, got {features!r}")
+    return sum(CHANNELS[name] for name in features)
+
+
+def _features(cloud: PointCloud, features: Sequence[str]) -> np.ndarray:
+    count_channels(features)
+    arrays = {"ones": np.ones(len(cloud)), "xyz": cloud.xyz, **cloud.attributes()}
+    if missing := [name for name in features if name not in arrays]:
+        present = [name for name in CHANNELS if name in arrays]
+        raise ValueError(f"the cloud has no {' or '.join(missing)}: choose features among {present}")
+    values = np.column_stack([arrays[name] / 255 if name == "colors" else arrays[name] for name in features])
+    return np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
+
+
+def scan_sample(
+    cloud: PointCloud, voxel_size: Any, features: Sequence[str] = ("ones", "xyz"), center: bool = True
+) -> dict[str, Any]:
+    """Voxelizes a cloud on the host. `center` first moves its median to the origin, in float64.
+
+    - "input": a `SparseTensor` of each voxel's mean `features`: "ones", "xyz", "intensity", "colors" (0 to 1) and
+      "normals", in the order given. Values that aren't finite count as 0.
+    - "inverse": int32 `[N]`, each point's row in it. So `predicted[sample["inverse"]]` labels every point.
+    - If the cloud has labels, "label": a `SparseTensor` on the same sites of each voxel's commonest label, or -1 if
+      all of them are negative; and "point_label": int32 `[N]`.
+
+    >>> sample = scan_sample(PointCloud([[0, 0, 0], [5, 0, 0], [0.1, 0, 0]], labels=[7, 2, 7]), 1.0, center=False)
+    >>> sample["inverse"].tolist(), sample["label"].stored()[0].tolist()
+    ([0, 1, 0], [[7], [2]])
+    """
+    if not isinstance(cloud, PointCloud):
+        raise TypeError(f"scan_sample takes a PointCloud, got {type(cloud).__name__}: use PointCloud(xyz)")
+    if not np.isfinite(cloud.xyz).all():
+        raise ValueError("positions must be finite: use cloud.take(np.isfinite(cloud.xyz).all(1))")
+    cloud, sizes = cloud.centered() if center else cloud, voxel_sizes(voxel_size)
+    x = SparseTensor(_features(cloud, features), cloud.xyz, voxel_size=sizes, quantize=True, coalesce_mode="average")
+    inverse = np.asarray(x._inverse, np.int32)  # `inverse_mapping` would make a Var of it
+    sample: dict[str, Any] = {"input": x, "inverse": inverse}
+    if cloud.labels is not None:
+        sample.update(label=x.replace(vote(cloud.labels, inverse, len(x.coords))), point_label=cloud.labels)
+    return sample
+
+
+def collate_scans(samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    """`sparse_collate_fn`, but per-point arrays are joined end to end, with "inverse" counting the batch's rows."""
+    batch = sparse_collate_fn([{key: sample[key] for key in sample if key not in PER_POINT} for sample in samples])
+    if "inverse" in samples[0]:
+        starts = np.cumsum([0, *(len(sample["input"].coords) for sample in samples)]).tolist()
+        batch["inverse"] = np.concatenate([s["inverse"] + start for s, start in zip(samples, starts)], dtype=np.int32)
+    if "point_label" in samples[0]:
+        batch["point_label"] = np.concatenate([sample["point_label"] for sample in samples])
+    return batch

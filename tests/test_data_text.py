@@ -1,0 +1,136 @@
+"""Text as people save it reads as a clean file does, or gets an error that names the cause."""
+
+import re
+
+import pytest
+
+from jsparse.data import read_points
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+
+XYZ = [[665187.522, 5648349.895, -1.5], [2.25, 3.0, 4.0], [-0.5, 0.125, 7.0]]
+ROWS = "665187.522 5648349.895 -1.5\n2.25 3 4\n-0.5 0.125 7\n"
+CSV = ROWS.replace(" ", ",")
+CLEAN = {
+    "xyz": ROWS,
+    "pts": "3\n" + ROWS,
+    "txt": "x y z\n" + ROWS,
+    "off": f"OFF\n3 1 0\n{ROWS}3 0 1 2\n",
+    "obj": re.sub(r"(?m)^(?=.)", "v ", ROWS) + "f 1 2 3\n",
+    "pcd": "FIELDS x y z\nSIZE 4 4 4\nTYPE F F F\nWIDTH 3\nHEIGHT 1\nDATA ascii\n" + ROWS,
+    "ply": "ply\nformat ascii 1.0\nelement vertex 3\nproperty float x\nproperty float y\nproperty float z\nend_header\n"
+    + ROWS,
+}
+SAVED = {
+    "as is": str.encode,
+    "crlf": lambda text: text.replace("\n", "\r\n").encode(),
+    "cr": lambda text: text.replace("\n", "\r").encode(),
+    "bom": lambda text: text.encode("utf-8-sig"),
+    "utf-16": lambda text: text.encode("utf-16"),
+    "upper case": lambda text: text.upper().encode(),
+    "tabs": lambda text: text.replace(" ", "\t").encode(),
+    "no-break spaces": lambda text: text.replace(" ", "\xa0").replace("-", "\u2212").encode(),
+    "blank rows": lambda text: ("\n" + text.replace("\n", " \n\n  ")).encode(),
+    "title": lambda text: ("Relevé du 3 mai\n" + text).encode("cp1252"),
+    "decimal commas": lambda text: re.sub(r"\.(?!0\n)", ",", text).encode(),
+    "no last line end": lambda text: text.rstrip().encode(),
+}
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, name="cloud.csv", **options):
+        (tmp_path / name).write_bytes(text.encode() if isinstance(text, str) else text)
+        return read_points(tmp_path / name, **options)
+
+    return read
+
+
+@pytest.mark.parametrize("suffix", CLEAN)
+def test_every_text_format_however_it_is_saved(read, suffix):
+    for way, save in SAVED.items():
+        assert read(save(CLEAN[suffix]), f"CLOUD.{suffix.upper()}").xyz.tolist() == XYZ, way
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "X;Y;Z\n" + ROWS.replace(" ", ";").replace(".", ","),
+        "sep=;\n" + ROWS.replace(" ", " ; "),
+        "Survey of x, y and z,,\n,,\n3,,\nX [m],Y (m),Z_m\nm,m,m\n" + CSV + ",,\n",
+        "x,y,z\n3\n" + CSV,
+        "//X,Y,Z\n" + CSV.replace("\n", ",\n"),
+        "# Scan 1 2 3\n" + CSV.replace("\n", "\n# note\n"),
+        "Scan 2024 05 03 north\n" + ROWS,
+        "x,y,z\n" + CSV.replace("\n", "\nx,y,z\n", 1),
+        "1\n" + ROWS.replace("\n", "\n2\n", 1),
+        '"x","y","z"\n"665187,522","5648349,895","-1,5"\n"2,25",3,4\n"-0,5","0,125",7\n',
+        'x,y,z\n"665,187.522","5,648,349.895",-1.5\n2.25,3,4\n-0.5,0.125,7\n',
+        "x;y;z\n665.187,522;5.648.349,895;-1,5\n2,25;3;4\n-0,5;0,125;7\n",
+        "Point name\tElevation\tNorthing\tEasting\tNote\nP 1\t-1.5\t5648349.895\t665187.522\t\n"
+        "P 2\t4\t3\t2.25\tgate post\nP 3\t7\t0.125\t-0.5\t\n",
+        ",x,y,z\n" + "".join(f"{n},{row}\n" for n, row in enumerate(CSV.split())),
+    ],
+)
+def test_tables(read, text):
+    assert read(text).xyz.tolist() == XYZ
+
+
+@pytest.mark.parametrize("missing", ["", "nan", "-inf", "N/A", "#DIV/0!", "-1.#IND00"])
+@pytest.mark.parametrize("header", ["", "x,y,z\n"])
+def test_dropped_points_are_reported(read, header, missing):
+    with pytest.warns(UserWarning, match="cloud.csv: dropped 1 of 4 points"):
+        cloud = read(f"{header}{missing},1,2\n{CSV}")
+    assert (cloud.xyz.tolist(), cloud.dropped.tolist()) == (XYZ, [0])
+
+
+@pytest.mark.parametrize(
+    ("rest", "wanted"),
+    [
+        ("0.5", {"intensity": [0.5]}),
+        ("255 0 9", {"colors": [[255, 0, 9]]}),
+        ("0 -1 0", {"normals": [[0, -1, 0]]}),
+        ("-900 255 0 9", {"colors": [[255, 0, 9]], "intensity": [-900]}),
+        ("0 0 1 255 0 9", {"colors": [[255, 0, 9]], "normals": [[0, 0, 1]]}),
+    ],
+)
+def test_unnamed_columns(read, rest, wanted):
+    assert {name: array.tolist() for name, array in read(f"1 2 3 {rest}").attributes().items()} == wanted
+
+
+def test_columns_whose_meaning_is_open(read):
+    with pytest.warns(UserWarning, match="first 3 of 7 unnamed columns"):
+        assert read("1 2 3 255 0 9 4").attributes() == {}
+    assert read("1 2 3 255 0 9 4", columns="x y z r g b label").labels.tolist() == [4]
+    assert read("name,a,b,c\nP1,1,2,3", columns=["_", "y", "x", "z"]).xyz.tolist() == [[2, 1, 3]]
+    with pytest.warns(UserWarning, match="counts the rows"):
+        read("".join(f"{n} 5.5 6.5 7.5\n" for n in range(5)))
+    with pytest.warns(UserWarning, match="numbers the columns"):
+        assert read("0,1,2\n" + CSV).xyz.tolist() == XYZ
+    for columns in ("x y", "x y z lable", "x y z z", "x y z r g"):
+        with pytest.raises(ValueError, match="columns= needs"):
+            read("1 2 3 4", columns=columns)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("x,y,z\n1,5,2,5,3,5\n", "line 2: expected 3 values, got 6.*decimal marks"),
+        ("1.5;2;3\n1,5;2;3\n", "'1.5' on line 1 has a decimal point and '1,5' on line 2"),
+        ('"1,234",2,3\n', "'1,234' on line 1 may be a decimal mark or a thousands separator"),
+        (ROWS + "1 2", "line 4: expected 3 values, got 2.*truncated"),
+        ("1 2\n" + ROWS, "line 1: expected 3 values, got 2"),
+        ("1 2 oops\n" + ROWS, "line 1: expected a number, got 'oops'"),
+        ("1 2 3 oops\n" + ROWS, "line 1: expected 3 values, got 4"),
+        ("x y z\n1 2 3_0\n" + ROWS, "line 2: expected a number"),
+        ("4000000000\n" + ROWS, "claims 4000000000 points.*truncated"),
+        ("lat,lon,h\n" + CSV, "line 1: expected columns x, y and z.*columns="),
+        ("x y intensity\n" + ROWS, "line 1: expected columns x, y and z"),
+        ("x,y,z,label\n1,2,3,0.5\n", "labels must be whole numbers"),
+        ("x,y,z\n", "expected rows of 3 or more numbers"),
+        (b"\x89PNG\0\0\0", "got binary data"),
+    ],
+)
+def test_errors_name_the_cause(read, text, cause):
+    with pytest.raises(ValueError, match=f"cloud.csv: .*{cause}"):
+        read(text)
