@@ -1,5 +1,7 @@
 """Samples and data sets, alone and in Jittor's loader."""
 
+from itertools import islice
+
 import h5py
 import numpy as np
 import pytest
@@ -10,6 +12,7 @@ from jsparse.data import (
     ModelNet40,
     PointCloud,
     ScanFolder,
+    SeededDataset,
     SemanticKITTI,
     label_colors,
     modelnet,
@@ -75,6 +78,9 @@ def test_randomness_follows_the_seed_the_epoch_and_the_sample(scans):
     for _ in forked:
         break
     assert epoch_of(forked) == epochs[2]
+    forked.epoch = 1
+    assert epoch_of(forked) == epochs[1]
+    forked.terminate()
     resumed.epoch, resumed.endless = 1, True
     assert epoch_of(batch for _, batch in zip(range(8), resumed)) == epochs[1] + epochs[2]
 
@@ -91,8 +97,10 @@ def test_a_batch_labels_every_point(scans):
 @pytest.mark.parametrize("workers", [0, 2])
 def test_a_bad_scan_raises_its_own_error(scans, workers):
     write_points(scans / "c.las", np.eye(3))
+    loader = ScanFolder(scans, batch_size=1, num_workers=workers, buffer_size=2**20)
     with pytest.raises(ValueError, match=r"c\.las: it has no labels"):
-        epoch_of(ScanFolder(scans, batch_size=1, num_workers=workers, buffer_size=2**20))
+        epoch_of(loader)
+    loader.terminate()
     assert ScanFolder(scans, labelled=False)[2].keys() == {"input", "path"}
     with pytest.raises(FileNotFoundError, match="no folder with scans"):
         ScanFolder(scans / "missing")
@@ -151,3 +159,17 @@ def test_bad_hdf5(tmp_path, points, label, cause):
         file["label"] = [[label]]
     with pytest.raises(ValueError, match=f"ply_data_train0.h5: .*{cause}"):
         modelnet.read(tmp_path)
+
+
+class Numbers(SeededDataset):
+    def sample(self, index, rng):
+        return {"index": index, "draw": rng.random()}
+
+
+def test_batches_keep_their_order_however_workers_race():
+    alone, forked = (Numbers(7, batch_size=2, shuffle=True, num_workers=n, buffer_size=2**16) for n in (0, 3))
+    for epoch in range(150):
+        wanted, got = (list(islice(loader, 1 if epoch % 3 else None)) for loader in (alone, forked))
+        assert got == wanted
+    forked.display_worker_status()
+    forked.terminate()
