@@ -96,7 +96,9 @@ Scene build_scene(const char* path, int level) {
     const Packing<4> packing{{0, 0, 0, 0}, {1, step, step, step}, {2, 12 - level, 12 - level, 10 - level}};
     uint64_t* keys = ctx.scratch<uint64_t>(n);
     int* count = ctx.scratch<int>(1);
-    down = time_us([&] { downsample<4>(ctx, scene.sites, n, packing, false, {{}, {}, {}, {1, 1, 1}}, keys, count); });
+    down = time_us([&] {
+      downsample<4>(ctx, scene.sites, n, packing, {3, 4095, 4095, 1023}, false, {{}, {}, {}, {1, 1, 1}}, keys, count);
+    });
     n = download(count, 1)[0];
     unpack_sites(ctx, keys, n, packing, scene.sites);
   }

@@ -13,7 +13,10 @@ from jsparse.runtime import startup
 if TYPE_CHECKING:
     from jsparse.coords.coord_set import CoordSet
     from jsparse.coords.kernel_map import KernelMap
+    from jsparse.nn.functional.bev import to_bev
     from jsparse.nn.functional.cat import cat
+    from jsparse.nn.functional.sites import broadcast, crop, prune, serialize
+    from jsparse.point_tensor import PointTensor
     from jsparse.runtime.arguments import make_ntuple
     from jsparse.runtime.scopes import autocast, backend, precision
     from jsparse.tensor import SparseTensor
@@ -22,9 +25,15 @@ if TYPE_CHECKING:
 __version__ = "1.0.0.dev0"
 __all__ = [
     "SparseTensor",
+    "PointTensor",
     "CoordSet",
     "KernelMap",
     "cat",
+    "broadcast",
+    "prune",
+    "crop",
+    "serialize",
+    "to_bev",
     "sparse_quantize",
     "set_hash",
     "make_ntuple",
@@ -35,9 +44,12 @@ __all__ = [
 
 _EXPORTS = {
     "SparseTensor": "tensor",
+    "PointTensor": "point_tensor",
     "CoordSet": "coords.coord_set",
     "KernelMap": "coords.kernel_map",
     "cat": "nn.functional.cat",
+    **dict.fromkeys(("broadcast", "prune", "crop", "serialize"), "nn.functional.sites"),
+    "to_bev": "nn.functional.bev",
     "sparse_quantize": "utils.quantize",
     "set_hash": "utils.quantize",
     "make_ntuple": "runtime.arguments",

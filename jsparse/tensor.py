@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Callable
 
 import numpy as np
 
+from jsparse.backends.records import Grid
+from jsparse.coords import combine, grid
 from jsparse.coords.coord_set import CoordSet
 from jsparse.coords.handle import open_handle, origin
+from jsparse.coords.site_index import SiteIndex, trusted
+from jsparse.ops import dense
+from jsparse.ops.arithmetic import operand
 from jsparse.ops.quantize import MERGE_MODES, merge
 from jsparse.ops.quantize import quantize as quantize_points
+from jsparse.ops.select import take
 from jsparse.ops.sites import check_shape
-from jsparse.runtime.arguments import integers, voxel_sizes
+from jsparse.runtime import scopes
+from jsparse.runtime.arguments import dimensions, integers, voxel_sizes
 from jsparse.runtime.arrays import Array, as_array, cast, to_numpy, to_var
 import jittor as jt
 
@@ -38,9 +46,10 @@ class Lineage(dict):
         self.coords = coords
 
     def __missing__(self, stride: Any) -> jt.Var:
-        if integers("stride", stride) not in self:
+        key = integers("stride", stride, 1, self.coords.ndim)
+        if key not in self:
             raise KeyError(f"no sites of stride {stride}: this tensor has {list(self)}")
-        return self[integers("stride", stride)]
+        return self[key]
 
 
 class SparseTensor:
@@ -48,7 +57,9 @@ class SparseTensor:
 
     Both may be Vars or NumPy arrays; arrays stay on the host until they are read. 1-D values become `[N, 1]`,
     `[N, 3]` indices get batch 0, and float indices are floored. Coordinates are in the finest units, so they are
-    multiples of `stride`. `batch_size` declares trailing empty items.
+    multiples of `stride`. `batch_size` declares trailing empty items. With `ndim` 2 or 4, indices have that many axes.
+
+    With `bounds`, the tensor stands for a dense grid of that many cells from the origin, and layers keep to it.
 
     `quantize=True` divides x, y, z by `voxel_size`, floors them, sorts the voxels, and merges the rows of each by
     `coalesce_mode`: "sum", "average", or "sample" for the first. `inverse_mapping` then gives each point's row.
@@ -60,7 +71,7 @@ class SparseTensor:
     ([[0, -1, 0, 0], [0, 0, 0, 0]], [[5.0], [4.0]])
     """
 
-    ndim = 3
+    __array_ufunc__ = None  # so that `array + x` reaches __radd__
     _handle: jt.Var | None = None
     _inverse: Array | None = None
     _dtype: str | None = None  # of values whose type NumPy lacks, while they are on the host
@@ -77,31 +88,38 @@ class SparseTensor:
         indice_manager: Any = None,
         device: Any = None,
         batch_size: int | None = None,
-        bounds: None = None,
+        bounds: Any = None,
+        ndim: int | None = None,
     ) -> None:
-        if bounds is not None:
-            raise NotImplementedError("tensors with bounds aren't supported yet")
+        known = indices if isinstance(indices, CoordSet) else origin(indices)
+        ndim = dimensions(ndim) if ndim is not None else 3 if known is None else known.ndim
         if coalesce_mode not in MERGE_MODES:
             raise ValueError(f"coalesce_mode must be 'sum', 'average' or 'sample', got {coalesce_mode!r}")
-        sizes = voxel_sizes(voxel_size)
+        sizes = voxel_sizes(voxel_size, ndim)
         self.size, self.voxel_size, self.coalesce_mode = size, voxel_size, coalesce_mode
 
         if quantize:
             points = as_array("indices", indices)
-            check_shape("indices", points)
+            check_shape("indices", points, ndim)
             values = _as_rows(values, points.shape[0])
             if isinstance(values, jt.Var) or isinstance(points, jt.Var):
                 values, points = to_var(values), to_var(points)
             voxels = quantize_points(points, sizes)
             values, indices, self._inverse = merge(values, voxels, coalesce_mode), voxels.indices, voxels.inverse
+            known = None
 
-        known = indices if isinstance(indices, CoordSet) else origin(indices)
         if known is None:
-            self._coords = CoordSet(indices, stride, batch_size)
-        elif known is indices or (known.stride == integers("stride", stride) and batch_size is None):
+            self._coords = CoordSet(indices, stride, batch_size, None, bounds, ndim)
+        elif (
+            batch_size is None
+            and bounds is None
+            and (known is indices or known.stride == integers("stride", stride, 1, ndim))
+        ):
             self._coords = known
         else:
-            self._coords = CoordSet(indices, stride, known.index.batch_size if batch_size is None else batch_size)
+            indices, stride = (known.index.array, known.stride) if known is indices else (indices, stride)
+            batch_size = known.index.batch_size if batch_size is None else batch_size
+            self._coords = CoordSet(indices, stride, batch_size, None, bounds, ndim)
         self._features = _as_rows(values, len(self._coords))
 
     @property
@@ -126,7 +144,7 @@ class SparseTensor:
         return self._coords
 
     def _set_sites(self, indices: Any, stride: Any) -> None:
-        self._coords, self._handle = CoordSet(indices, stride, parent=self._coords.parent), None
+        self._coords, self._handle = CoordSet(indices, stride, None, self._coords.parent, None, self.ndim), None
 
     @property
     def indices(self) -> jt.Var:
@@ -148,9 +166,18 @@ class SparseTensor:
 
     @stride.setter
     def stride(self, stride: Any) -> None:
-        if integers("stride", stride) != self.stride:
-            index = self.coords.index
-            self._coords, self._handle = CoordSet(index.array, stride, index.batch_size, self._coords.parent), None
+        if integers("stride", stride, 1, self.ndim) != self.stride:
+            index, parent = self.coords.index, self._coords.parent
+            self._coords, self._handle = CoordSet(index.array, stride, index.batch_size, parent, None, self.ndim), None
+
+    @property
+    def ndim(self) -> int:
+        return self._coords.ndim
+
+    @property
+    def bounds(self) -> tuple[int, ...] | None:
+        """The cells per axis of the grid that the tensor stands for. Changing its indices or stride drops them."""
+        return self.coords.bounds
 
     @property
     def batch_size(self) -> int:
@@ -217,28 +244,89 @@ class SparseTensor:
         if own.index is coords.index:
             return values
         rows = coords.rows_in(own) if own.stride == coords.stride else None
-        return None if rows is None else values[rows] if len(own) else values
+        return None if rows is None else take(values, rows, scopes.uses_meta())
 
-    def __add__(self, other: SparseTensor) -> SparseTensor:
-        """Adds the rows at each site. The result has the row order of the left side."""
-        if not isinstance(other, SparseTensor):
-            return NotImplemented
-        if self.stride != other.stride:
-            raise ValueError(f"can't add tensors of strides {self.stride} and {other.stride}")
-        left, right = self.values, other.values_on(self.coords)
-        if right is None:
-            raise NotImplementedError(
-                "adding tensors on different sites (a union) isn't supported yet. To compute one on the sites of the "
-                "other, pass onto= to its convolution."
+    def split(self) -> list[SparseTensor]:
+        """One tensor for each item, as item 0 and with its rows in their order. This costs a sync."""
+        coords, meta = self.coords, scopes.uses_meta()
+        order, parts = combine.split_items(coords, meta)
+        values: jt.Var = _as_rows(self.values, len(coords))
+        values = values if order is None else take(values, order, meta)
+        return [
+            self.replace(values[rows] if len(part) else values.reindex([0, values.shape[1]], ["i0", "i1"]), part)
+            for rows, part in parts
+        ]
+
+    def dense(self, origin: Any = None) -> jt.Var:
+        """`[B, C, X, Y, Z]`, with a cell per stride step from `origin` to the bounds, or else to the largest site."""
+        index = self.coords.index
+        cells = grid.grid_of(index, origin, scopes.uses_meta())
+        return dense.to_dense(_as_rows(self.values, index.rows), index.indices, self.batch_size, cells)
+
+    @staticmethod
+    def from_dense(array: Any, stride: Any = 1, origin: Any = None) -> SparseTensor:
+        """The cells of `[B, C, X, Y, Z]` in which some channel isn't zero. It sets the batch size and the bounds.
+
+        Bounds start at zero, so a tensor from any other `origin` has none.
+
+        >>> SparseTensor.from_dense(np.float32([[[[[0, 5, 0]]]]])).dense().tolist()
+        [[[[[0.0, 5.0, 0.0]]]]]
+        """
+        array = to_var(as_array("values", array))
+        shape = tuple(array.shape)
+        if not (4 <= len(shape) <= 6 and all(shape[1:])):
+            raise ValueError(
+                f"from_dense takes [B, C, X, Y, Z], with 2 to 4 axes that have cells, got shape {list(shape)}"
             )
-        if left.shape[1] != right.shape[1]:
-            raise ValueError(f"can't add tensors of {left.shape[1]} and {right.shape[1]} channels")
-        return self.replace(left + right)
+        stride = integers("stride", stride, 1, len(shape) - 2)
+        cells = grid.check_cells(shape[0], Grid(grid.corner(origin, stride), stride, shape[2:]))
+        values, indices = dense.from_dense(array, cells)
+        bounds = None if any(cells.origin) else cells.size
+        index = SiteIndex(indices, stride, shape[0], bounds, trusted(grid.box_of(shape[0], cells)))
+        return SparseTensor(values, CoordSet.over(index, None))
+
+    def _combine(self, other: Any, op: Callable[[jt.Var, jt.Var], jt.Var], unites: bool = True) -> SparseTensor:
+        """Tensors on the same sites keep the left side's row order. On different sites, a missing row is zeros."""
+        coords, meta = self.coords, scopes.uses_meta()
+        left = _as_rows(self.values, len(coords))
+        if not isinstance(other, SparseTensor):
+            right = operand(other, left, meta)
+            return NotImplemented if right is None else self.replace(op(left, right))
+        if self.stride != other.stride:
+            raise ValueError(f"can't combine tensors of strides {self.stride} and {other.stride}")
+        if left.shape[1] != other.values.shape[1]:
+            raise ValueError(f"can't combine tensors of {left.shape[1]} and {other.values.shape[1]} channels")
+        right = other.values_on(coords)
+        if right is None:
+            if not unites:
+                raise ValueError("`*` needs tensors on the same sites: pass onto= to the convolution that made one")
+            coords = combine.union(coords, other.coords, meta)
+            left, right = (take(side.values, side.coords.kernel_map(1, onto=coords), meta) for side in (self, other))
+        return self.replace(op(left, right), coords)
+
+    def __add__(self, other: Any) -> SparseTensor:
+        return self._combine(other, operator.add)
+
+    def __sub__(self, other: Any) -> SparseTensor:
+        return self._combine(other, operator.sub)
+
+    def __rsub__(self, other: Any) -> SparseTensor:
+        return self._combine(other, lambda mine, theirs: theirs - mine)
+
+    def __mul__(self, other: Any) -> SparseTensor:
+        return self._combine(other, operator.mul, unites=False)
+
+    def __neg__(self) -> SparseTensor:
+        return self.replace(-self.values)
+
+    __radd__, __rmul__ = __add__, __mul__
 
     def __repr__(self) -> str:
         rows, channels = self._features.shape
-        dtype = self._dtype or self._features.dtype
-        return f"SparseTensor({rows} sites, {channels} channels of {dtype}, stride={self.stride})"
+        index, dtype = self._coords.index, self._dtype or self._features.dtype
+        extras = {"stride": index.stride, "batch_size": index.known_items(), "bounds": index.bounds}
+        known = "".join(f", {name}={value}" for name, value in extras.items() if value is not None)
+        return f"SparseTensor({rows} sites, {channels} channels of {dtype}{known})"
 
     def __getstate__(self) -> dict[str, Any]:
         coords = self.coords

@@ -4,6 +4,8 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import oracle
+import pytest
 
 import jsparse
 import jittor as jt
@@ -53,9 +55,28 @@ def assert_close(got, wanted, tolerance):
     )
 
 
-def random_sites(rng, count, extent=6, items=2, stride=1):
+def assert_matches(function, formula, *arrays, tolerance=1e-12):
+    """Checks a function of float64 Vars against a NumPy formula, and each gradient against its central differences."""
+    rng, inputs = np.random.default_rng(1), [var(array, "float64") for array in arrays]
+    y, wanted = function(*inputs), formula(*arrays)
+    dy = rng.normal(size=wanted.shape)
+    grads = gradients(y, dy, inputs)
+    assert_close(y, wanted, tolerance)
+    for i, grad in enumerate(grads):
+        direction = rng.normal(size=grad.shape)
+        slope = oracle.slope_along(
+            lambda moved, i=i: (formula(*arrays[:i], moved, *arrays[i + 1 :]) * dy).sum(), arrays[i], direction
+        )
+        assert (grad * direction).sum() == pytest.approx(slope, rel=max(1e-6, 10 * tolerance), abs=1e-7)
+
+
+def blank(sites, stride=1, **options):
+    return jsparse.SparseTensor(np.zeros(len(sites), np.float32), sites, stride, **options)
+
+
+def random_sites(rng, count, extent=6, items=2, stride=1, ndim=3):
     """Up to `count` distinct sites around the origin, with items interleaved."""
-    sites = np.c_[rng.integers(0, items, count), rng.integers(-extent, extent, (count, 3)) * stride]
+    sites = np.c_[rng.integers(0, items, count), rng.integers(-extent, extent, (count, ndim)) * stride]
     return rng.permutation(np.unique(sites, axis=0)).astype(np.int32)
 
 

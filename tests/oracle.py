@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 
 
-def offsets(kernel, stride=(1, 1, 1), padding=None):
+def offsets(kernel, stride=(1, 1, 1, 1), padding=None):
     axes = []
     for axis, (k, s) in enumerate(zip(kernel, stride)):
         if padding is not None:
@@ -13,7 +13,7 @@ def offsets(kernel, stride=(1, 1, 1), padding=None):
         else:
             axes.append(range(k) if k == s else range(-((k - 1) // 2), k // 2 + 1))
     if np.prod(kernel) % 2:
-        return np.array([(x, y, z) for z in axes[2] for y in axes[1] for x in axes[0]])
+        return np.array([offset[::-1] for offset in itertools.product(*axes[::-1])])
     return np.array(list(itertools.product(*axes)))
 
 
@@ -36,7 +36,7 @@ class Grid:
 
     def ahead(self, dense, shift):
         """result[p] = dense[p + shift]"""
-        return np.roll(dense, tuple(-shift // self.unit[1:]), (1, 2, 3))
+        return np.roll(dense, tuple(-shift // self.unit[1:]), tuple(range(1, len(self.unit))))
 
 
 def output_sites(sites, shifts, tensor_stride, stride, rule):
@@ -60,6 +60,15 @@ def conv(sites, x, weight, shifts, unit, targets, dy):
     dx = sum(grid.ahead(dense_dy, -shift)[grid.cells(sites)] @ tap.T for shift, tap in zip(shifts, taps))
     dweight = np.stack([rows.T @ dy for rows in seen]).reshape(weight.shape)
     return sum(rows @ tap for rows, tap in zip(seen, taps)), dx, dweight
+
+
+def pool(sites, x, shifts, targets, reduce):
+    rows = {tuple(site): row for row, site in enumerate(sites)}
+    y = np.zeros((len(targets), x.shape[1]))
+    for result, target in zip(y, targets):
+        found = [rows[key] for key in (tuple(target + np.r_[0, shift]) for shift in shifts) if key in rows]
+        result[:] = reduce(x[found], 0) if found else 0
+    return y
 
 
 def normalize(x, items, groups, eps=1e-5):

@@ -3,7 +3,7 @@
 import numpy as np
 import oracle
 import pytest
-from helpers import assert_close, gradients, numpy, random_sites, var
+from helpers import assert_close, assert_matches, blank, gradients, numpy, random_sites, var
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -41,7 +41,7 @@ def check(
     x = var(rng.normal(size=(len(sites), channels[0])), dtype)
     weight = var(rng.normal(size=(len(shifts), *channels) if len(shifts) > 1 else channels), weight_dtype)
     bias = var(rng.normal(size=channels[1]), weight_dtype)
-    y = F.conv3d(like.replace(x), weight, bias=bias, **options)
+    y = getattr(F, f"conv{like.ndim}d")(like.replace(x), weight, bias=bias, **options)
     assert y.values.dtype == dtype
     np.testing.assert_array_equal(numpy(y.indices), targets)
     if not len(targets):
@@ -53,10 +53,6 @@ def check(
     for got, expected in zip(grads, [*wanted[1:], dy.sum(0)]):
         assert_close(got, expected, tolerance or dtype)
     return y
-
-
-def blank(sites, stride=1):
-    return SparseTensor(np.zeros(len(sites), np.float32), sites, stride)
 
 
 @given(geometries, triples(1, 2), st.sampled_from([None, "floor", "reach"]), seeds)
@@ -84,6 +80,68 @@ def test_onto_other_sites(backend, geometry, transposed, seed):
     shifts = sign * shifts_of(geometry, 1)
     y = check(rng, source, target.indices.numpy(), shifts, (1, 1, 1), transposed=transposed, onto=target, **geometry)
     assert y.stride == target.stride
+
+
+@given(geometries, st.booleans(), seeds)
+def test_generative(backend, geometry, transposed, seed):
+    rng, stride = np.random.default_rng(seed), geometry["stride"]
+    x = blank(random_sites(rng, 40, extent=3, stride=stride if transposed else 1), stride if transposed else 1)
+    shifts = (-1 if transposed else 1) * shifts_of(geometry, 1)
+    targets = oracle.output_sites(x.indices.numpy(), shifts, (1, 1, 1), (1, 1, 1) if transposed else stride, "reach")
+    y = check(rng, x, targets, shifts, (1, 1, 1), transposed=transposed, generative=True, **geometry)
+    assert y.coords.parent is (x.coords if not transposed and stride != (1, 1, 1) else None)
+
+
+@given(geometries, st.booleans(), seeds)
+def test_bounds_give_the_grid_of_the_dense_layer(backend, geometry, transposed, seed):
+    rng, (kernel, stride, dilation, padding) = np.random.default_rng(seed), geometry.values()
+    padding = np.array(padding or [0 if k == s else (k - 1) // 2 for k, s in zip(kernel, stride)])
+    bounds, span = rng.integers(9, 12, 3), np.multiply(dilation, np.subtract(kernel, 1) - 2 * padding) + 1
+    cells = (bounds - 1) * stride + span if transposed else (bounds - span) // stride + 1
+    before, after = (stride, (1, 1, 1)) if transposed else ((1, 1, 1), stride)
+    sites = np.argwhere(rng.random((2, *bounds)) < 0.05) * np.r_[1, before]
+    shifts = (-1 if transposed else 1) * shifts_of(geometry, 1)
+    reached = oracle.output_sites(sites, shifts, (1, 1, 1), after, "reach")
+    targets = reached[((reached[:, 1:] >= 0) & (reached[:, 1:] < cells * after)).all(1)]
+    x = blank(sites, before, bounds=bounds)
+    y = check(rng, x, targets, shifts, (1, 1, 1), transposed=transposed, generative=True, **geometry)
+    assert y.bounds == tuple(cells)
+
+
+@pytest.mark.parametrize("kernel", [(3, 3), (2, 3), (3, 1, 3, 3), (2, 2, 2, 2)])
+def test_two_and_four_dimensions(backend, kernel):
+    rng, ndim = np.random.default_rng(0), len(kernel)
+    sites, unit, stride = random_sites(rng, 200, extent=3, ndim=ndim), (1,) * ndim, (2,) * ndim
+    x, shifts = blank(sites, ndim=ndim), oracle.offsets(kernel, stride)
+    check(rng, x, sites, oracle.offsets(kernel), unit, kernel_size=kernel)
+    targets = oracle.output_sites(sites, shifts, unit, stride, "reach")
+    y = check(rng, x, targets, shifts, unit, kernel_size=kernel, stride=2, sites="reach")
+    assert check(rng, y, sites, -shifts, unit, kernel_size=kernel, stride=2, transposed=True).ndim == ndim
+
+
+@pytest.mark.parametrize(
+    ("groups", "inputs", "outputs", "kernel", "stride"),
+    [(16, 1, 1, 3, 1), (5, 1, 1, 2, 2), (4, 1, 1, 1, 1), (3, 2, 5, 3, 2), (4, 24, 20, 3, 1)],
+)
+@pytest.mark.parametrize("transposed", [False, True])
+def test_groups(backend, groups, inputs, outputs, kernel, stride, transposed):
+    rng = np.random.default_rng(0)
+    fine = blank(random_sites(rng, 100, extent=3))
+    coarse = fine if stride == 1 else blank(random_sites(rng, 30, extent=2, stride=2), 2)
+    source, target = (coarse, fine) if transposed else (fine, coarse)
+    sites, targets = source.indices.numpy(), target.indices.numpy()
+    shifts = oracle.offsets((kernel,) * 3, (stride,) * 3) * (-1 if transposed else 1)
+
+    def layer(x, weight, bias):
+        options = {"groups": groups, "transposed": transposed, "onto": target}
+        return F.conv3d(source.replace(x), weight, kernel, bias, stride, **options).values
+
+    def formula(x, weight, bias):
+        parts, dy = zip(np.split(x, groups, 1), np.split(weight, groups, 2)), np.zeros((len(targets), outputs))
+        return np.hstack([oracle.conv(sites, *part, shifts, (1, 1, 1), targets, dy)[0] for part in parts]) + bias
+
+    shapes = [(len(sites), groups * inputs), (len(shifts), inputs, groups * outputs), groups * outputs]
+    assert_matches(layer, formula, *(rng.normal(size=shape) for shape in shapes))
 
 
 def test_transposed_lands_on_the_nearest_ancestor_of_that_stride(backend):

@@ -1,12 +1,16 @@
 """Modules, blocks, fusion and whole networks."""
 
+import math
+
 import numpy as np
 import pytest
-from helpers import assert_close, gradients, on_x_axis, random_tensor, var
+from helpers import assert_close, assert_matches, gradients, on_x_axis, random_sites, random_tensor, var
 
 import jsparse
 import jsparse.nn as spnn
-from jsparse.backbones import SparseResNet21D, SparseResUNet42
+import jsparse.nn.functional as F
+from jsparse import SparseTensor
+from jsparse.backbones import SPVCNN, SparseResNet21D, SparseResUNet42
 import jittor as jt
 
 
@@ -178,3 +182,61 @@ def test_resnet(device):
     assert [y.values.shape[1] for y in outputs] == [16, 32, 64, 128, 128]
     assert [y.stride for y in outputs] == [(1, 1, 1), (2, 2, 2), (4, 4, 4), (8, 8, 8), (8, 16, 8)]
     assert np.isfinite(outputs[-1].values.numpy()).all() and "3.2.main.3.weight" in model.state_dict()
+
+
+@pytest.mark.parametrize(
+    ("layer", "formula"),
+    [
+        (spnn.GELU, lambda x: x * (1 + np.vectorize(math.erf)(x / math.sqrt(2))) / 2),
+        (spnn.SiLU, lambda x: x * (1 + np.tanh(x / 2)) / 2),
+        (spnn.Sigmoid, lambda x: (1 + np.tanh(x / 2)) / 2),
+        (spnn.Tanh, np.tanh),
+    ],
+)
+def test_smooth_activations(device, layer, formula):
+    """Jittor computes these functions in float32 on a GPU, whatever the type."""
+    values = np.array([[0, 0.3, -0.7, 2.5], [-4, 1e-3, -1000, 20]])
+    assert_matches(layer(), formula, values, tolerance=1e-12 if device == "cpu" else 5e-6)
+
+
+def test_drop_path_drops_whole_items(device):
+    sites = np.argwhere(np.ones((400, 3, 1, 1)))
+    x, layer = SparseTensor(np.ones((1200, 2), np.float32), sites), spnn.DropPath(0.75)
+    assert (layer(x).values.numpy() == 1).all()
+    layer.train()
+    items = layer(x).values.numpy().reshape(400, 6)
+    assert not np.ptp(items, axis=1).any() and set(items[:, 0]) == {0, 4} and 0.7 < items.mean() < 1.3
+
+
+@pytest.mark.parametrize(
+    "layer",
+    [
+        lambda: spnn.Conv3d(4, 4, groups=4, bias=True),
+        lambda: spnn.Conv3d(4, 4, groups=2),
+        lambda: spnn.Conv3d(4, 4, generative=True),
+        lambda: jt.nn.Sequential(spnn.MaxPool3d(2), spnn.Upsample(2), spnn.AvgPool3d(3, 2)),
+        lambda: jt.nn.Sequential(spnn.InstanceNorm(4), spnn.LayerNorm(4), spnn.RMSNorm(4), spnn.GELU()),
+        lambda: jt.nn.Sequential(spnn.DropPath(0.5, True), spnn.SerializedAttention(4, 1)),
+    ],
+)
+def test_no_rows(backend, layer):
+    x, model = SparseTensor(np.zeros((0, 4)), np.zeros((0, 4), np.int32), batch_size=2), layer()
+    y = model(x)
+    assert (y.values.shape, y.batch_size) == ([0, 4], 2)
+    pooled = spnn.GlobalAvgPool()(y)
+    assert not any(grad.any() for grad in gradients(pooled, np.ones((2, 4)), [x.values, *model.parameters()]))
+
+
+@pytest.mark.parametrize("kind", [SparseTensor, jsparse.PointTensor])
+def test_spvcnn_trains(device, kind):
+    rng = np.random.default_rng(0)
+    points = random_sites(rng, 600, extent=20) + (0 if kind is SparseTensor else np.float32([0, 0.3, 0.6, 0.1]))
+    x = kind(rng.normal(size=(len(points), 4)).astype(np.float32), points.astype(np.float32))
+    model, labels = SPVCNN(width_multiplier=0.25), (x.values.numpy()[:, 0] > 0).astype(np.int32)
+    optimizer, losses = jsparse.optim.Adam(model.parameters(), 0.01), []
+    for _ in range(12):
+        y = model(x)
+        loss = F.cross_entropy(y.values, labels)
+        optimizer.step(loss)
+        losses.append(loss.item())
+    assert type(y) is kind and y.values.shape == [len(points), model.out_channels] and losses[-1] < losses[0] / 2

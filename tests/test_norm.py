@@ -1,7 +1,7 @@
 import numpy as np
 import oracle
 import pytest
-from helpers import assert_close, gradients, numpy, random_sites, var
+from helpers import assert_close, assert_matches, gradients, numpy, random_sites, var
 
 import jsparse.nn as spnn
 import jsparse.nn.functional as F
@@ -100,3 +100,26 @@ def test_a_large_mean_costs_no_precision(backend, layer):
 def test_group_norm_with_interleaved_items(backend):
     x = SparseTensor([1.0, 10.0, 3.0, 30.0], [[0, 0, 0, 0], [1, 0, 0, 0], [0, 1, 0, 0], [1, 1, 0, 0]])
     assert_close(spnn.GroupNorm(1, 1)(x).values, [[-1], [-1], [1], [1]], 1e-5)
+
+
+@pytest.mark.parametrize("channels", [3, 48])
+@pytest.mark.parametrize("centred", [True, False])
+def test_layer_norm_and_rms_norm(backend, channels, centred):
+    rng = np.random.default_rng(0)
+
+    def formula(x, weight, bias=0):
+        x = x - x.mean(1, keepdims=True) * centred
+        return x / np.sqrt((x * x).mean(1, keepdims=True) + (1e-5 if centred else 1e-6)) * weight + bias
+
+    arrays = [rng.normal(2, 1, (700, channels)), *rng.normal(size=(1 + centred, channels))]
+    assert_matches(F.layer_norm if centred else F.rms_norm, formula, *arrays)
+
+
+def test_norm_layers_without_parameters(backend):
+    rng = np.random.default_rng(0)
+    sites = random_sites(rng, 100)
+    values = rng.normal(1e4, 1, (len(sites), 4)).astype(np.float32)
+    x = SparseTensor(values, sites)
+    assert_close(spnn.InstanceNorm(4, affine=False)(x).values, oracle.normalize(values, sites[:, 0], 4), 1e-3)
+    assert_close(spnn.LayerNorm(4, 1e-5, False)(x).values, oracle.normalize(values, np.arange(len(sites)), 1), 1e-3)
+    assert_close(spnn.RMSNorm(4, elementwise_affine=False)(x).values, values / values.mean(1)[:, None], "float32")

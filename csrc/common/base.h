@@ -49,6 +49,20 @@ JS_INLINE constexpr int bit_width(uint64_t value) {
   return bits;
 }
 
+// The first i below n for which holds(i), or n. Once it holds, it holds for all later i.
+template <class F>
+JS_DEVICE int64_t first_where(int64_t n, F holds) {
+  int64_t low = 0;
+  while (low < n) {
+    const int64_t middle = (low + n) / 2;
+    if (holds(middle))
+      n = middle;
+    else
+      low = middle + 1;
+  }
+  return low;
+}
+
 // An array that can be captured and passed by value.
 template <class T, int N>
 struct Array {

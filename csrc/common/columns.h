@@ -1,23 +1,16 @@
 // Copying a range of columns between row-major arrays: padding, joining and splitting channels.
 #pragma once
 
-#include "common/numbers.h"
-#include "common/parallel.h"
+#include "common/sweep.h"
 
 namespace jsparse {
-
-inline bool is_aligned(const void* pointer, size_t bytes = 16) {
-  return reinterpret_cast<uintptr_t>(pointer) % bytes == 0;
-}
 
 #ifdef __CUDACC__
 template <int V, class T>
 void copy_packs(Context& ctx, const T* from, int64_t from_stride, T* to, int64_t to_stride, int64_t rows, int columns,
                 int zeros) {
-  const uint32_t packs = (columns + zeros) / V;
-  for_each(
-      ctx, rows * packs, JS_LAMBDA(int64_t i) {
-        const int64_t row = i >> 32 ? i / packs : uint32_t(i) / packs, c = (i - row * packs) * V;
+  for_each_pack<V>(
+      ctx, rows, columns + zeros, JS_LAMBDA(int64_t row, int c) {
         store<V>(to + row * to_stride + c, c < columns ? load<V>(from + row * from_stride + c) : Pack<T, V>{});
       });
 }

@@ -14,10 +14,11 @@ struct Window {
 };
 
 // Writes the distinct keys in order, and their number. Without `reach`, an input gives the cell that holds it.
-// `keys` has room for n times the product of the choices.
+// Sites outside the box from packing.low to `high` are left out. `keys` has room for n times the product of the
+// choices.
 template <int W>
-void downsample(Context& ctx, const int* site_data, int64_t n, Packing<W> packing, bool reach, Window<W> window,
-                void* key_data, int* count) {
+void downsample(Context& ctx, const int* site_data, int64_t n, Packing<W> packing, Array<int, W> high, bool reach,
+                Window<W> window, void* key_data, int* count) {
   const Site<W>* sites = reinterpret_cast<const Site<W>*>(site_data);
   uint64_t* keys = static_cast<uint64_t*>(key_data);
   int candidates = 1;
@@ -38,9 +39,11 @@ void downsample(Context& ctx, const int* site_data, int64_t n, Packing<W> packin
           exists &= j < window.size[axis];
           site[axis + 1] = int(centre);
         }
+        JS_UNROLL
+        for (int c = 1; c < W; ++c) exists &= site[c] >= packing.low[c] && site[c] < int64_t(high[c]) + packing.step[c];
         all[candidate * n + row] = exists ? packing.pack(site) : none;
       });
-  const uint64_t* sorted = sort(ctx, all, candidates * n, packing.total_bits() + reach, nullptr);
+  const uint64_t* sorted = sort(ctx, all, candidates * n, packing.total_bits() + 1, nullptr);
   compact(
       ctx, 1, candidates * n, count,
       JS_LAMBDA(int, int64_t i) { return sorted[i] != none && (i == 0 || sorted[i] != sorted[i - 1]); },

@@ -1,6 +1,7 @@
 // Pooling all rows of each item into one. An empty item gives zeros.
 #pragma once
 
+#include "common/items.h"
 #include "common/sweep.h"
 
 namespace jsparse {
@@ -24,66 +25,91 @@ struct Pooled {
   }
 };
 
-template <int V, bool Extreme, class T, class Y>
-void pool_packs(Context& ctx, Items items, int channels, Pooling kind, const T* x, Y* y, int* winners) {
-  using A = Wide<T>;
-  using State = Pooled<A, Extreme>;
-  const A sign = kind == Pooling::kMin ? -1 : 1;
-  const auto partials = sweep_reduce<V, State>(
-      ctx, items, channels, JS_LAMBDA(const Span& span, int c, Array<State, V>& states) {
-        span.each<8>([&](int64_t row) { return load<V>(x + row * channels + c); },
-                     [&](int64_t row, const Pack<T, V>& values) {
-                       JS_UNROLL
-                       for (int e = 0; e < V; ++e) states[e].merge({sign * A(values.at[e]), int(row)});
-                     });
-      });
-  fold<State>(
-      ctx, int64_t(items.count) * channels, partials.chunks,
-      JS_LAMBDA(int64_t i, int64_t chunk) { return partials.states[i * partials.chunks + chunk]; },
-      JS_LAMBDA(int64_t i, const State& state) {
-        const int64_t size = items.size(i / channels);
-        y[i] = Y(!size ? A(0) : kind == Pooling::kMean ? A(double(state.value) / size) : sign * state.value);
-        winners[i] = state.row;
-      });
-}
-
 // y and winners are [items][channels]. A winner is the row that a maximum or minimum came from, and otherwise -1.
 template <class T, class Y>
+struct GlobalPool {
+  using A = Wide<T>;
+  Items items;
+  int channels;
+  Pooling kind;
+  const T* x;
+  Y* y;
+  int* winners;
+
+  JS_DEVICE A sign() const { return kind == Pooling::kMin ? -1 : 1; }
+
+  template <int V, class State>
+  JS_DEVICE void add(const Span& span, int c, Array<State, V>& states) const {
+    span.each<8>([&](int64_t row) { return load<V>(x + row * channels + c); },
+                 [&](int64_t row, const Pack<T, V>& values) {
+                   JS_UNROLL
+                   for (int e = 0; e < V; ++e) states[e].merge({sign() * A(values.at[e]), int(row)});
+                 });
+  }
+
+  template <class State>
+  JS_DEVICE void finish(int64_t item, int c, const State& state) const {
+    const int64_t size = items.size(item), at = item * channels + c;
+    y[at] = Y(!size ? A(0) : kind == Pooling::kMean ? A(double(state.value) / size) : sign() * state.value);
+    winners[at] = state.row;
+  }
+};
+
+template <int V, bool Extreme, class T, class Y>
+void global_pool_packs(Context& ctx, GlobalPool<T, Y> job) {
+  using State = Pooled<Wide<T>, Extreme>;
+  if (job.items.rows < 32 * int64_t(job.items.count))  // small items get one worker each
+    return for_each_pack<V>(
+        ctx, job.items.count, job.channels, JS_LAMBDA(int64_t item, int c) {
+          Array<State, V> states{};
+          job.add(Span(job.items, 1, item, 0, 1), c, states);
+          JS_UNROLL
+          for (int e = 0; e < V; ++e) job.finish(item, c + e, states[e]);
+        });
+  const auto partials = sweep_reduce<V, State>(
+      ctx, job.items, job.channels,
+      JS_LAMBDA(const Span& span, int c, Array<State, V>& states) { job.add(span, c, states); });
+  fold<State>(
+      ctx, int64_t(job.items.count) * job.channels, partials.chunks,
+      JS_LAMBDA(int64_t i, int64_t chunk) { return partials.states[i * partials.chunks + chunk]; },
+      JS_LAMBDA(int64_t i, const State& state) { job.finish(i / job.channels, i % job.channels, state); });
+}
+
+template <class T, class Y>
 void global_pool(Context& ctx, const Items& items, int channels, Pooling kind, const T* x, Y* y, int* winners) {
+  const GlobalPool<T, Y> job{items, channels, kind, x, y, winners};
   with_packs<T>(channels, {x}, [&](auto v) {
     if (kind == Pooling::kMax || kind == Pooling::kMin)
-      pool_packs<decltype(v)::value, true>(ctx, items, channels, kind, x, y, winners);
+      global_pool_packs<decltype(v)::value, true>(ctx, job);
     else
-      pool_packs<decltype(v)::value, false>(ctx, items, channels, kind, x, y, winners);
+      global_pool_packs<decltype(v)::value, false>(ctx, job);
   });
 }
 
 template <int V, class T>
-void pool_grad_packs(Context& ctx, Items items, int channels, Pooling kind, const T* dy, const int* winners, T* dx) {
-  sweep<V>(
-      ctx, items, channels, JS_LAMBDA(const Span& span, int c) {
-        const int64_t at = int64_t(span.item) * channels + c;
+void global_pool_grad_packs(Context& ctx, Items items, ItemColumn column, int channels, Pooling kind, const T* dy,
+                            const int* winners, T* dx) {
+  using A = Wide<T>;
+  for_each_pack<V>(
+      ctx, items.rows, channels, JS_LAMBDA(int64_t row, int c) {
+        const int64_t item = column.values ? column.of(row) : 0, at = item * channels + c;
+        if (item == items.count) return store<V>(dx + row * channels + c, Pack<T, V>{});
+        const Pack<T, V> grad = load<V>(dy + at);
         const bool extreme = kind == Pooling::kMax || kind == Pooling::kMin;
-        const Wide<T> share = kind == Pooling::kMean ? 1.0 / greater<int64_t>(items.size(span.item), 1) : 1.0;
-        T grad[V];
-        int winner[V];
+        A values[V];
         JS_UNROLL
-        for (int e = 0; e < V; ++e) grad[e] = T(Wide<T>(dy[at + e]) * share), winner[e] = winners[at + e];
-        span.each<1>([](int64_t row) { return int(row); },
-                     [&](int64_t row, int number) {
-                       Pack<T, V> result;
-                       JS_LANES
-                       for (int e = 0; e < V; ++e) result.at[e] = !extreme || winner[e] == number ? grad[e] : T(0.0f);
-                       store<V>(dx + row * channels + c, result);
-                     });
+        for (int e = 0; e < V; ++e) values[e] = !extreme || winners[at + e] == row ? A(grad.at[e]) : A(0);
+        store_scaled(dx + row * channels + c, values, kind == Pooling::kMean ? A(1) / items.size(item) : A(1));
       });
 }
 
+// For a sum this copies each item's row to all its rows. Without `column.values`, all rows are in item 0.
 template <class T>
-void global_pool_grad(Context& ctx, const Items& items, int channels, Pooling kind, const T* dy, const int* winners,
-                      T* dx) {
-  with_packs<T>(channels, {dx},
-                [&](auto v) { pool_grad_packs<decltype(v)::value>(ctx, items, channels, kind, dy, winners, dx); });
+void global_pool_grad(Context& ctx, const Items& items, const ItemColumn& column, int channels, Pooling kind,
+                      const T* dy, const int* winners, T* dx) {
+  with_packs<T>(channels, {dy, dx}, [&](auto v) {
+    global_pool_grad_packs<decltype(v)::value>(ctx, items, column, channels, kind, dy, winners, dx);
+  });
 }
 
 }  // namespace jsparse

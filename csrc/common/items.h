@@ -1,28 +1,26 @@
-// The rows of each batch item.
+// The rows of each batch item, or of any other numbered group.
 #pragma once
 
 #include "common/sort.h"
 
 namespace jsparse {
 
+// The item of a row is the first of its `columns` values. A row whose item isn't below `count` is in none.
+struct ItemColumn {
+  const int* values;
+  int columns, count;
+
+  // Returns `count` for none.
+  JS_INLINE uint32_t of(int64_t row) const { return lesser<uint32_t>(values[row * columns], count); }
+};
+
 // Item b has the rows order[starts[b] .. starts[b + 1]), ascending. Pass no `order` if the rows are grouped already.
-inline void group_items(Context& ctx, const int* sites, int64_t n, int columns, int items, int* order, int* starts) {
-  if (order) {
-    uint32_t* keys = ctx.scratch<uint32_t>(n);
-    for_each(ctx, n, JS_LAMBDA(int64_t row) { keys[row] = sites[row * columns]; });
-    sort(ctx, keys, n, bit_width(items - 1), order);
-  }
+inline void group_items(Context& ctx, ItemColumn items, int64_t n, int* order, int* starts) {
+  if (order)
+    sort_rows(ctx, n, bit_width(items.count), JS_LAMBDA(int64_t row) { return items.of(row); }, nullptr, order);
   for_each(
-      ctx, int64_t(items) + 1, JS_LAMBDA(int64_t item) {
-        int64_t low = 0, high = n;
-        while (low < high) {
-          const int64_t middle = (low + high) / 2, row = order ? order[middle] : middle;
-          if (sites[row * columns] < item)
-            low = middle + 1;
-          else
-            high = middle;
-        }
-        starts[item] = low;
+      ctx, int64_t(items.count) + 1, JS_LAMBDA(int64_t item) {
+        starts[item] = first_where(n, [&](int64_t i) { return items.of(order ? order[i] : i) >= item; });
       });
 }
 

@@ -19,6 +19,10 @@ struct
   T at[V];
 };
 
+inline bool is_aligned(const void* pointer, size_t bytes = 16) {
+  return reinterpret_cast<uintptr_t>(pointer) % bytes == 0;
+}
+
 template <int V, class T>
 JS_INLINE Pack<T, V> load(const T* from) {
   return *reinterpret_cast<const Pack<T, V>*>(from);
@@ -27,6 +31,25 @@ JS_INLINE Pack<T, V> load(const T* from) {
 template <int V, class T>
 JS_INLINE void store(T* to, const Pack<T, V>& pack) {
   *reinterpret_cast<Pack<T, V>*>(to) = pack;
+}
+
+// Stores sums in the features' type.
+template <int V, class T, class A>
+JS_INLINE void store_scaled(T* to, const A (&sums)[V], A factor = 1) {
+  Pack<T, V> pack;
+  for (int e = 0; e < V; ++e) pack.at[e] = T(sums[e] * factor);
+  store<V>(to, pack);
+}
+
+// An unsigned number that sorts as the 32-bit or 64-bit value does. -0 is 0, and every NaN is the largest.
+template <class T>
+JS_INLINE auto ordered_bits(T value) {
+  using Bits = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
+  constexpr Bits kSign = Bits(1) << (8 * sizeof(T) - 1);
+  Bits bits;
+  memcpy(&bits, &value, sizeof(bits));
+  if (std::is_integral_v<T>) return std::is_signed_v<T> ? bits ^ kSign : bits;
+  return value != value ? ~Bits(0) : bits > kSign ? ~bits : bits | kSign;
 }
 
 enum class Dtype { kFloat32, kFloat64, kFloat16, kBfloat16 };

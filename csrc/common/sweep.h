@@ -1,10 +1,12 @@
-// Passes over a feature array, item by item, for norms and pooling.
+// Passes over a feature array, item by item, for norms and pooling, or row by row.
 //
 // Each item's rows are cut into equal chunks. A worker gets a Span of one chunk's rows and V channels from c:
 //
 //   sweep<V>(ctx, items, channels, f)                  f(span, c)
 //   sweep_reduce<V, S>(ctx, items, channels, f)        f(span, c, states); returns each chunk's merged states
 //   fold<S>(ctx, n, terms, term, finish)               finish(i, the merge of term(i, j) over j < terms)
+//   for_each_pack<V>(ctx, rows, channels, f)           f(row, c), in any order
+//   for_each_row<V>(ctx, rows, channels, f)            f(row, team); see Team
 //   with_packs<T>(channels, pointers, f)               f(V as a constant), for the widest V that the arrays allow
 //
 // A state S starts as S{} and has merge(other). Merges happen in an order that depends on the shapes alone.
@@ -18,7 +20,7 @@
 namespace jsparse {
 
 // Item b has the rows order[starts[b] .. starts[b + 1]). Without `order` they are consecutive, and without `starts`
-// there is one item.
+// every item has all the rows.
 struct Items {
   const int *order, *starts;
   int count;

@@ -6,10 +6,51 @@
 namespace jsparse {
 
 template <class T, class F>
-void with_packs(int channels, std::initializer_list<const T*>, F f) {
+void with_packs(int channels, std::initializer_list<const void*>, F f) {
   if (channels % 16 == 0) return f(std::integral_constant<int, 16>{});
   if (channels % 4 == 0) return f(std::integral_constant<int, 4>{});
   f(std::integral_constant<int, 1>{});
+}
+
+template <int V, class F>
+void for_each_pack(Context&, int64_t rows, int channels, F f) {
+  const int64_t step = 1 + 4 * kGrain / greater(channels, 4);
+  run_tasks(ceil_div(rows, step), [&](int64_t task) {
+    const F local = f;
+    const int64_t end = lesser(rows, (task + 1) * step);
+    for (int64_t row = task * step; row < end; ++row)
+      if (channels == V)
+        local(row, 0);
+      else
+        for (int c = 0; c < channels; c += V) local(row, c);
+  });
+}
+
+// The workers on one row. Here that is one.
+template <int V>
+struct Team {
+  int channels;
+
+  // f(c) for this worker's packs of V channels.
+  template <class F>
+  JS_INLINE void each(F f) const {
+    for (int c = 0; c < channels; c += V) f(c);
+  }
+
+  // f(c, sums) adds to V sums. Every worker gets the total over the row.
+  template <class A, class F>
+  JS_INLINE A sum(F f) const {
+    A sums[V] = {};
+    each([&](int c) { f(c, sums); });
+    for (int half = V / 2; half; half /= 2)
+      for (int e = 0; e < half; ++e) sums[e] += sums[e + half];
+    return sums[0];
+  }
+};
+
+template <int V, class F>
+void for_each_row(Context& ctx, int64_t rows, int channels, F f) {
+  for_each(ctx, rows, [=](int64_t row) { f(row, Team<V>{channels}); });
 }
 
 inline int chunks_per_item(const Items& items, int channels) {
@@ -26,7 +67,7 @@ void sweep(Context&, Items items, int channels, F f) {
   });
 }
 
-template <int V, class S, class F>
+template <int V, class S, int = 0, class F>
 Partials<S> sweep_reduce(Context& ctx, Items items, int channels, F f) {
   const int chunks = chunks_per_item(items, channels);
   const Partials<S> partials{ctx.scratch<S>(int64_t(items.count) * chunks * channels), channels, chunks};

@@ -133,7 +133,10 @@ JS_DEVICE uint32_t compare_exchange(uint32_t* at, uint32_t expected, uint32_t va
   return atomicCAS(at, expected, value);
 }
 
-JS_DEVICE void atomic_min(uint32_t* at, uint32_t value) { atomicMin(at, value); }
+JS_DEVICE void atomic_min(uint32_t* at, uint32_t value) {
+  if (value < __ldcg(at)) atomicMin(at, value);
+}
+
 JS_DEVICE void atomic_add(int* at, int value) { atomicAdd(at, value); }
 
 }  // namespace jsparse

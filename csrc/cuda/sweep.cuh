@@ -1,16 +1,64 @@
 // The passes of common/sweep.h on the GPU. A block is one chunk: threads along x take channels, and along y rows.
 #pragma once
 
-#include "common/columns.h"
+#include "common/numbers.h"
 
 namespace jsparse {
 
 template <class T, class F>
-void with_packs(int channels, std::initializer_list<const T*> arrays, F f) {
+void with_packs(int channels, std::initializer_list<const void*> arrays, F f) {
   constexpr int V = 16 / sizeof(T);
-  if (channels % V == 0 && std::all_of(arrays.begin(), arrays.end(), [](const T* array) { return is_aligned(array); }))
+  if (channels % V == 0 && std::all_of(arrays.begin(), arrays.end(), [](const void* at) { return is_aligned(at); }))
     return f(std::integral_constant<int, V>{});
   f(std::integral_constant<int, 1>{});
+}
+
+template <int V, class F>
+__global__ void for_each_pack_kernel(int64_t n, uint32_t packs, const __grid_constant__ F f) {
+  await_inputs();
+  const int64_t i = thread_index(), row = i >> 32 ? i / packs : uint32_t(i) / packs;
+  if (i < n) f(row, int(i - row * packs) * V);
+}
+
+template <int V, class F>
+void for_each_pack(Context& ctx, int64_t rows, int channels, F f) {
+  const uint32_t packs = channels / V;
+  launch<for_each_pack_kernel<V, F>>(ctx, {dim3(ceil_div(rows * packs, kThreads)), kThreads}, rows * packs, packs, f);
+}
+
+// The workers on one row: blockDim.x neighbouring lanes, a power of two. cpu/sweep.h describes the two methods.
+template <int V>
+struct Team {
+  int channels;
+
+  template <class F>
+  JS_DEVICE void each(F f) const {
+    for (int c = threadIdx.x * V; c < channels; c += blockDim.x * V) f(c);
+  }
+
+  template <class A, class F>
+  JS_DEVICE A sum(F f) const {
+    A sums[V] = {};
+    each([&](int c) { f(c, sums); });
+    JS_UNROLL
+    for (int e = 1; e < V; ++e) sums[0] += sums[e];
+    for (int step = blockDim.x / 2; step; step /= 2) sums[0] += __shfl_xor_sync(kAllLanes, sums[0], step);
+    return sums[0];
+  }
+};
+
+// Teams past the last row get no channels, but take part in the warp's shuffles.
+template <int V, class F>
+__global__ void for_each_row_kernel(int64_t rows, int channels, const __grid_constant__ F f) {
+  await_inputs();
+  const int64_t row = int64_t(blockIdx.x) * blockDim.y + threadIdx.y;
+  f(lesser(row, rows - 1), Team<V>{row < rows ? channels : 0});
+}
+
+template <int V, class F>
+void for_each_row(Context& ctx, int64_t rows, int channels, F f) {
+  const int lanes = lesser(32, 1 << bit_width(channels / V - 1)), teams = kThreads / lanes;
+  launch<for_each_row_kernel<V, F>>(ctx, {dim3(ceil_div(rows, teams)), dim3(lanes, teams)}, rows, channels, f);
 }
 
 struct SweepShape {
@@ -61,9 +109,9 @@ __global__ void __launch_bounds__(kThreads, 2)
   }
 }
 
-template <int V, class S, class F>
+template <int V, class S, int PerMultiprocessor = 2, class F>
 Partials<S> sweep_reduce(Context& ctx, Items items, int channels, F f) {
-  const SweepShape shape(items, channels / V, 2);
+  const SweepShape shape(items, channels / V, PerMultiprocessor);
   const Partials<S> partials{ctx.scratch<S>(int64_t(items.count) * shape.chunks * channels), channels, shape.chunks};
   launch<sweep_reduce_kernel<V, S, F>>(ctx, shape.launch, items, partials, f);
   return partials;

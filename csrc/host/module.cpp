@@ -11,35 +11,62 @@ using namespace jsparse;
 namespace {
 
 template <class T>
-py::object quantize(const py::array_t<T, py::array::c_style>& positions, std::array<double, 3> size) {
-  if (positions.ndim() != 2 || positions.shape(1) < 3 || positions.shape(1) > 4 || positions.shape(0) > INT32_MAX)
-    throw py::value_error("positions must be [N, 3] or [N, 4], with N below 2^31");
-  const py::ssize_t points = positions.shape(0), columns = positions.shape(1);
-  py::array_t<int> inverse(points);
-  std::vector<Voxel> voxels;
-  try {
-    int* inverse_data = inverse.mutable_data();
+using Positions = py::array_t<T, py::array::c_style>;
+
+template <int W, class T>
+Points<W, T> view(const Positions<T>& positions, const std::array<double, W - 1>& size) {
+  if (positions.ndim() != 2 || positions.shape(1) < W - 1 || positions.shape(1) > W || !positions.shape(0) ||
+      positions.shape(0) > INT32_MAX)
+    throw py::value_error("positions must have 1 to 2^31 - 1 rows, and a column per axis after an optional batch");
+  Points<W, T> points{positions.data(), positions.shape(0), int(positions.shape(1)), {}};
+  std::copy(size.begin(), size.end(), points.size.at);
+  return points;
+}
+
+template <int W, class T>
+std::array<std::array<int, W>, 2> corners(const Positions<T>& positions, std::array<double, W - 1> size) {
+  const Points<W, T> points = view<W>(positions, size);
+  const py::gil_scoped_release unlocked;
+  const auto sites = points.corners();
+  std::array<std::array<int, W>, 2> both;
+  for (int i = 0; i < 2; ++i) std::copy_n(sites[i].at, W, both[i].begin());
+  return both;
+}
+
+template <int W, class T>
+py::tuple quantize(const Positions<T>& positions, std::array<double, W - 1> size, std::array<int, W> low,
+                   std::array<int, W> bits) {
+  const Points<W, T> points = view<W>(positions, size);
+  Packing<W> packing;
+  for (int c = 0; c < W; ++c) packing.low[c] = low[c], packing.step[c] = 1, packing.bits[c] = bits[c];
+  py::array_t<int> inverse(points.count);
+  std::vector<uint64_t> keys;
+  {
     const py::gil_scoped_release unlocked;
-    voxels = voxelize(positions.data(), points, columns, {{size[0], size[1], size[2]}}, inverse_data);
-  } catch (const BadPoint& bad) {
-    return py::int_(bad.fault);
+    keys = find_voxels(points, packing, inverse.mutable_data());
   }
-  const py::ssize_t count = voxels.size();
-  py::array_t<int> indices({count, columns}), first(count), counts(count);
-  int *index_data = indices.mutable_data(), *first_data = first.mutable_data(), *count_data = counts.mutable_data();
-  for (py::ssize_t v = 0; v < count; ++v) {
-    std::copy_n(voxels[v].cell.at + 4 - columns, columns, index_data + v * columns);
-    first_data[v] = voxels[v].first, count_data[v] = voxels[v].count;
+  const py::ssize_t voxels = keys.size();
+  py::array_t<int> indices({voxels, py::ssize_t(points.columns)}), first(voxels), counts(voxels);
+  {
+    const py::gil_scoped_release unlocked;
+    sort_voxels(points, packing, keys, indices.mutable_data(), first.mutable_data(), inverse.mutable_data(),
+                counts.mutable_data());
   }
   return py::make_tuple(indices, first, inverse, counts);
+}
+
+// The length of `size` and the type of the positions choose among the overloads.
+template <int W, class... T>
+void define(py::module_& module) {
+  (module.def("corners", &corners<W, T>, py::arg().noconvert(), py::arg()), ...);
+  (module.def("quantize", &quantize<W, T>, py::arg().noconvert(), py::arg(), py::arg(), py::arg()), ...);
 }
 
 }  // namespace
 
 PYBIND11_MODULE(_host, module) {
-  const char* doc = "(indices, first, inverse, counts) of the voxels, or the batch value of the first bad point.";
-  module.def("quantize", &quantize<double>, doc);
-  module.def("quantize", &quantize<float>, doc);
-  module.def("quantize", &quantize<int32_t>, doc);
+  define<4, float, double, int32_t>(module);
+  define<3, float, double, int32_t>(module);
+  define<5, float, double, int32_t>(module);
   module.attr("uses_sparsehash") = bool(JS_SPARSEHASH);
 }

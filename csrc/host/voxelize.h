@@ -2,7 +2,6 @@
 #pragma once
 
 #include <memory>
-#include <numeric>
 #include <vector>
 
 #include "common/site.h"
@@ -18,25 +17,16 @@
 
 namespace jsparse {
 
-struct Cell {
-  int at[4];
-  bool operator==(const Cell& other) const { return !std::memcmp(at, other.at, sizeof(at)); }
-};
-
-struct CellHash {
-  size_t operator()(const Cell& cell) const {
-    uint64_t halves[2];
-    std::memcpy(halves, cell.at, sizeof(halves));
-    return scramble(halves[0] * 0x9e3779b97f4a7c15ull + halves[1]);
-  }
+struct KeyHash {
+  size_t operator()(uint64_t key) const { return scramble(key); }
 };
 
 #if JS_SPARSEHASH
-struct CellMap : google::dense_hash_map<Cell, int, CellHash> {
-  CellMap() { set_empty_key({{-1, 0, 0, 0}}); }
+struct KeyMap : google::dense_hash_map<uint64_t, int, KeyHash> {
+  KeyMap() { set_empty_key(~uint64_t(0)); }
 };
 #else
-using CellMap = std::unordered_map<Cell, int, CellHash>;
+using KeyMap = std::unordered_map<uint64_t, int, KeyHash>;
 #endif
 
 class HeapContext final : public Context {
@@ -44,63 +34,72 @@ class HeapContext final : public Context {
   std::vector<std::unique_ptr<char[]>> blocks_;
 };
 
-struct Voxel {
-  Cell cell;
-  int first, count;
-};
+// At least one row of W or W - 1 positions.
+template <int W, class T>
+struct Points {
+  const T* positions;
+  int64_t count;
+  int columns;
+  Array<double, W - 1> size;
 
-// A point that has no voxel: kNotFinite, kOutOfRange or its negative batch index.
-struct BadPoint {
-  int fault;
-};
+  Site<W> site(const T* row) const { return site_of<W>(row, columns, size); }
 
-// The order of the voxels by (batch, x, y, z): a stable sort by each column, last column first.
-inline std::vector<int> sorted_order(const std::vector<Voxel>& voxels) {
-  const int64_t n = voxels.size();
-  std::vector<int> order(n), moves(n), column(n);
-  std::iota(order.begin(), order.end(), 0);
-  for (int c = 3; c >= 0 && n; --c) {
-    for (int64_t i = 0; i < n; ++i) column[i] = voxels[i].cell.at[c];
-    const auto [low, high] = std::minmax_element(column.begin(), column.end());
-    if (*low == *high) continue;
-    HeapContext ctx;
-    uint32_t* keys = ctx.scratch<uint32_t>(n);
-    for (int64_t i = 0; i < n; ++i) keys[i] = uint32_t(column[order[i]]) - uint32_t(*low);
-    sort(ctx, keys, n, bit_width(uint32_t(*high) - uint32_t(*low)), moves.data());
-    for (int& move : moves) move = order[move];
-    order.swap(moves);
+  // The least and the greatest of each column of the sites. A bad position leaves its mark in the least batch index.
+  Array<Site<W>, 2> corners() const {
+    T low[W], high[W];
+    std::copy_n(positions, columns, low), std::copy_n(positions, columns, high);
+    for (const T* row = positions; row < positions + count * columns; row += columns)
+      for (int c = 0; c < columns; ++c) {
+        low[c] = row[c] != row[c] ? row[c] : lesser(low[c], row[c]);
+        high[c] = greater(high[c], row[c]);
+      }
+    Array<Site<W>, 2> both{{site(low), site(high)}};
+    both[0][0] = lesser(both[0][0], both[1][0]);
+    return both;
   }
-  return order;
-}
+};
 
-// Returns the voxels in order, and sets inverse[point] to its voxel. Throws BadPoint.
-template <class T>
-std::vector<Voxel> voxelize(const T* positions, int64_t n, int columns, const Array<double, 3>& size, int* inverse) {
-  std::vector<Voxel> found;
-  {
-    CellMap numbers;
-    constexpr int kBatch = 256;  // with the arithmetic out of the way, the cache misses of a batch overlap
-    Cell cells[kBatch];
-    for (int64_t first = 0; first < n; first += kBatch) {
-      const int count = lesser<int64_t>(kBatch, n - first);
-      for (int i = 0; i < count; ++i) {
-        const Site<4> site = site_of<4>(positions + (first + i) * columns, columns, size);
-        if (site[0] < 0) throw BadPoint{site[0]};
-        cells[i] = {{site[0], site[1], site[2], site[3]}};
-      }
-      for (int i = 0; i < count; ++i) {
-        const auto [entry, added] = numbers.insert({cells[i], int(found.size())});
-        if (added) found.push_back({cells[i], int(first + i), 0});
-        inverse[first + i] = entry->second;
-      }
+// Returns the distinct keys as they first occur, and sets numbers[point] to the place of its key among them.
+//
+// Each slab of space has its own map. Scans visit few slabs at a time, and a small map grows within the cache.
+template <int W, class T>
+std::vector<uint64_t> find_voxels(const Points<W, T>& points, const Packing<W>& packing, int* numbers) {
+  const int bits = packing.total_bits(), slab_bits = lesser(bits, bit_width(points.count >> 10));
+  const uint64_t mask = (uint64_t(1) << bits) - 1;
+  std::vector<KeyMap> slabs(size_t(1) << slab_bits);
+  std::vector<uint64_t> found;
+  constexpr int kBatch = 256;  // with the arithmetic out of the way, the cache misses of a batch overlap
+  uint64_t keys[kBatch];
+  for (int64_t first = 0; first < points.count; first += kBatch) {
+    const int count = lesser<int64_t>(kBatch, points.count - first);
+    for (int i = 0; i < count; ++i)
+      keys[i] = packing.pack(points.site(points.positions + (first + i) * points.columns)) & mask;
+    for (int i = 0; i < count; ++i) {
+      const auto [entry, added] = slabs[keys[i] >> (bits - slab_bits)].insert({keys[i], int(found.size())});
+      if (added) found.push_back(keys[i]);
+      numbers[first + i] = entry->second;
     }
   }
-  const std::vector<int> order = sorted_order(found);
-  std::vector<Voxel> voxels(found.size());
-  std::vector<int> rank(found.size());
-  for (size_t i = 0; i < order.size(); ++i) voxels[i] = found[order[i]], rank[order[i]] = i;
-  for (int64_t point = 0; point < n; ++point) ++voxels[inverse[point] = rank[inverse[point]]].count;
-  return voxels;
+  return found;
+}
+
+// Sorts the voxels that find_voxels gave, describes each as common/quantize.h does, and renumbers `inverse`.
+template <int W, class T>
+void sort_voxels(const Points<W, T>& points, const Packing<W>& packing, std::vector<uint64_t>& keys, int* indices,
+                 int* first, int* inverse, int* counts) {
+  HeapContext ctx;
+  const int64_t voxels = keys.size();
+  int *order = ctx.scratch<int>(voxels), *rank = ctx.scratch<int>(voxels);
+  const uint64_t* sorted = sort(ctx, keys.data(), voxels, packing.total_bits(), order);
+  for (int64_t voxel = 0; voxel < voxels; ++voxel) {
+    const Site<W> site = packing.unpack(sorted[voxel]);
+    std::copy_n(site.at + W - points.columns, points.columns, indices + voxel * points.columns);
+    rank[order[voxel]] = voxel, counts[voxel] = 0;
+  }
+  for (int64_t point = points.count - 1; point >= 0; --point) {
+    const int voxel = inverse[point] = rank[inverse[point]];
+    first[voxel] = point, ++counts[voxel];
+  }
 }
 
 }  // namespace jsparse

@@ -1,6 +1,7 @@
 """Whole networks."""
 
 from jsparse.backbones.resnet import SparseResNet, SparseResNet21D
+from jsparse.backbones.spvcnn import SPVCNN
 from jsparse.backbones.unet import SparseResUNet, SparseResUNet42
 
-__all__ = ["SparseResNet", "SparseResNet21D", "SparseResUNet", "SparseResUNet42"]
+__all__ = ["SparseResNet", "SparseResNet21D", "SparseResUNet", "SparseResUNet42", "SPVCNN"]

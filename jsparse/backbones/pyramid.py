@@ -20,6 +20,6 @@ def prepare_sites(x: Any, stages: Iterable[Any]) -> None:
     for layer in stages:
         while isinstance(layer, nn.Sequential) and layer.layers:
             layer = next(iter(layer))
-        if not isinstance(layer, Conv3d) or layer.transposed:
+        if not isinstance(layer, Conv3d) or layer.transposed or layer.generative or coords.ndim != layer.ndim:
             return
         coords = coords.strided(layer.geometry(), layer.sites, scopes.uses_meta(layer.algorithm))

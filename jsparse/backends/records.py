@@ -19,6 +19,9 @@ class Box(NamedTuple):
     low: tuple[int, ...]
     high: tuple[int, ...]
 
+    def hull(self, other: Box) -> Box:
+        return Box(tuple(map(min, self.low, other.low)), tuple(map(max, self.high, other.high)))
+
 
 class Survey(NamedTuple):
     box: Box
@@ -54,6 +57,14 @@ class Window(NamedTuple):
     size: tuple[int, ...]
     first: tuple[int, ...]
     spacing: tuple[int, ...]
+
+
+class Grid(NamedTuple):
+    """On each axis, cell `i < size` of a dense array is the site `origin + i * step`."""
+
+    origin: tuple[int, ...]
+    step: tuple[int, ...]
+    size: tuple[int, ...]
 
 
 class Statistics(NamedTuple):

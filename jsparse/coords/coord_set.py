@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from jsparse.coords.downsample import coarser_stride, site_rule
+from jsparse.coords.downsample import coarser_stride, finer_stride, site_rule
 from jsparse.coords.geometry import Geometry, geometry
 from jsparse.coords.kernel_map import KernelMap
 from jsparse.coords.site_index import SiteIndex
 from jsparse.ops.sites import check_shape, to_sites
 from jsparse.runtime import scopes
-from jsparse.runtime.arguments import count, integers
+from jsparse.runtime.arguments import count, dimensions, integers
 from jsparse.runtime.arrays import as_array, to_numpy
 import jittor as jt
 
@@ -19,21 +19,30 @@ import jittor as jt
 class CoordSet:
     """Unique sites, their stride, the batch size, and the finer set that they came from.
 
-    `indices` is `[N, 4]` (batch, x, y, z) or `[N, 3]`; it is copied, and floats are floored. The sites are checked
-    when a layer first needs them. Lookup tables and kernel maps are built on demand and die with the set.
+    The arguments mean what they do for `SparseTensor`. `indices` is copied, and checked when a layer first needs it.
+    Lookup tables and kernel maps are built on demand and die with the set.
     """
 
     __slots__ = ("__weakref__", "index", "parent")
 
     def __init__(
-        self, indices: Any, stride: Any = 1, batch_size: int | None = None, parent: CoordSet | None = None
+        self,
+        indices: Any,
+        stride: Any = 1,
+        batch_size: int | None = None,
+        parent: CoordSet | None = None,
+        bounds: Any = None,
+        ndim: int = 3,
     ) -> None:
-        indices = as_array("indices", indices)
-        check_shape("indices", indices)
+        indices, ndim = as_array("indices", indices), dimensions(ndim)
+        check_shape("indices", indices, ndim)
         if batch_size is not None:
             batch_size = count("batch_size", batch_size, minimum=0)
-        stride = integers("stride", stride)
-        self.index = SiteIndex(to_sites(indices), stride, batch_size)
+        stride, bounds = (
+            integers("stride", stride, 1, ndim),
+            None if bounds is None else integers("bounds", bounds, 1, ndim),
+        )
+        self.index = SiteIndex(to_sites(indices, (1.0,) * ndim), stride, batch_size, bounds)
         self.parent = parent
 
     @classmethod
@@ -45,8 +54,16 @@ class CoordSet:
 
     @property
     def indices(self) -> jt.Var:
-        """A copy of the sites: int32 `[N, 4]`."""
-        return to_sites(self.index.indices)
+        """A copy of the sites: int32 `[N, 1 + ndim]`."""
+        return to_sites(self.index.indices, (1.0,) * self.ndim)
+
+    @property
+    def ndim(self) -> int:
+        return len(self.index.stride)
+
+    @property
+    def bounds(self) -> tuple[int, ...] | None:
+        return self.index.bounds
 
     @property
     def stride(self) -> tuple[int, ...]:
@@ -64,7 +81,14 @@ class CoordSet:
         return f"CoordSet({len(self)} sites, stride={self.stride})"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return CoordSet, (to_numpy(self.index.array), self.stride, self.index.batch_size, self.parent)
+        return CoordSet, (
+            to_numpy(self.index.array),
+            self.stride,
+            self.index.batch_size,
+            self.parent,
+            self.bounds,
+            self.ndim,
+        )
 
     def lineage(self) -> Iterator[CoordSet]:
         """This set, its parent, and so on."""
@@ -79,7 +103,17 @@ class CoordSet:
         if not shape.strided:
             return self
         reach = shape.taps(self.stride) if rule == "reach" else None
-        return CoordSet.over(self.index.coarser(coarser_stride(self.stride, shape), reach, meta), self)
+        step, bounds = coarser_stride(self.stride, shape), shape.grid(self.index.bounds, False)
+        return CoordSet.over(self.index.derived(step, reach, bounds, meta), self)
+
+    def generated(self, shape: Geometry, transposed: bool, meta: bool) -> CoordSet:
+        """Every site that a layer's kernel reaches."""
+        if shape.strided and not transposed:
+            return self.strided(shape, "reach", meta)
+        step = finer_stride(self.stride, shape)
+        reach = shape.taps(step).reflected if transposed else shape.taps(step)
+        index = self.index.derived(step, reach, shape.grid(self.bounds, transposed), meta)
+        return CoordSet.over(index, None if shape.strided else self.parent)
 
     def upsampled(self, shape: Geometry) -> CoordSet:
         """The output sites of a transposed layer: the nearest ancestor that is finer by the layer's stride."""
@@ -91,17 +125,22 @@ class CoordSet:
             f"stride {self.stride} wasn't made from any. Pass onto= a tensor that has them, or use generative=True."
         )
 
+    def check_target(self, onto: CoordSet) -> CoordSet:
+        if onto.ndim != self.ndim:
+            raise ValueError(f"can't map sites in {self.ndim} dimensions onto sites in {onto.ndim}")
+        return onto
+
     def kernel_map(
         self, kernel_size: Any, stride: Any = 1, dilation: Any = 1, padding: Any = None, onto: CoordSet | None = None
     ) -> KernelMap:
         """The map of a convolution from these sites to its default output sites, or to those of `onto`."""
-        shape, meta = geometry(kernel_size, stride, dilation, padding), scopes.uses_meta()
-        target = self.strided(shape, None, meta) if onto is None else onto
+        shape, meta = geometry(kernel_size, stride, dilation, padding, self.ndim), scopes.uses_meta()
+        target = self.strided(shape, None, meta) if onto is None else self.check_target(onto)
         return target.index.map_from(self.index, shape.taps(self.stride), meta)
 
-    def rows_in(self, other: CoordSet) -> jt.Var | None:
+    def rows_in(self, other: CoordSet) -> KernelMap | None:
         """The row of `other` at each of these sites, or None if the two sets differ. This costs a sync."""
         if len(self) != len(other):
             return None
-        rows = other.kernel_map(1, onto=self).table.reshape(len(self))
-        return rows if (to_numpy(rows) >= 0).all() else None
+        rows = other.kernel_map(1, onto=self)
+        return rows if not len(self) or rows.table.min().item() >= 0 else None

@@ -35,6 +35,11 @@ class Taps:
         steps = np.unravel_index(np.arange(volume), window.size, order="F" if volume % 2 else "C")
         self.array = (np.stack(steps, 1) * window.spacing + window.first).astype(np.int32)
 
+    @property
+    def reflected(self) -> Taps:
+        """The window of the negated offsets."""
+        return _taps_of(self.window._replace(first=tuple(-offset for offset in self.last)))
+
     @cached_property
     def offsets(self) -> jt.Var:
         return to_var(self.array)
@@ -70,6 +75,19 @@ class Geometry:
         self._before = padding or tuple(0 if k == s else (k - 1) // 2 for k, s in zip(kernel_size, stride))
         self._taps: dict[tuple[int, ...], Taps] = {}
 
+    def grid(self, bounds: tuple[int, ...] | None, transposed: bool) -> tuple[int, ...] | None:
+        """The cells per axis that the dense layer gives, when it pads both ends as this one pads the lower."""
+        if bounds is None:
+            return None
+        spans = [d * (k - 1 - 2 * before) + 1 for k, d, before in zip(self.kernel_size, self.dilation, self._before)]
+        axes = zip(bounds, spans, self.stride)
+        cells = tuple((n - 1) * s + span if transposed else (n - span) // s + 1 for n, span, s in axes)
+        if min(cells) < 1:
+            raise ValueError(
+                f"bounds {bounds} are too small for kernel_size {self.kernel_size}: the output has no cells"
+            )
+        return cells
+
     def taps(self, tensor_stride: tuple[int, ...]) -> Taps:
         """The taps over sites of this stride, in the finest units."""
         taps = self._taps.get(tensor_stride)
@@ -81,18 +99,18 @@ class Geometry:
 
 
 @lru_cache(maxsize=1024)
-def _parse(kernel_size: Any, stride: Any, dilation: Any, padding: Any) -> Geometry:
+def _parse(kernel_size: Any, stride: Any, dilation: Any, padding: Any, ndim: int) -> Geometry:
     return Geometry(
-        integers("kernel_size", kernel_size),
-        integers("stride", stride),
-        integers("dilation", dilation),
-        None if padding is None else integers("padding", padding, minimum=0),
+        integers("kernel_size", kernel_size, 1, ndim),
+        integers("stride", stride, 1, ndim),
+        integers("dilation", dilation, 1, ndim),
+        None if padding is None else integers("padding", padding, 0, ndim),
     )
 
 
-def geometry(kernel_size: Any, stride: Any = 1, dilation: Any = 1, padding: Any = None) -> Geometry:
-    """Checks a layer's arguments, each of which is one integer or three."""
-    arguments = (kernel_size, stride, dilation, padding)
+def geometry(kernel_size: Any, stride: Any = 1, dilation: Any = 1, padding: Any = None, ndim: int = 3) -> Geometry:
+    """Checks a layer's arguments, each of which is one integer or one per axis."""
+    arguments = (kernel_size, stride, dilation, padding, ndim)
     for value in arguments:
         if type(value) is not tuple and type(value) is not int and value is not None:
             return _parse.__wrapped__(*arguments)

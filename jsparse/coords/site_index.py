@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Optional
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -14,31 +14,44 @@ from jsparse.backends.records import Box, Survey
 from jsparse.coords.downsample import downsample
 from jsparse.coords.geometry import Taps
 from jsparse.coords.kernel_map import KernelMap
-from jsparse.ops.rows import ItemRows
-from jsparse.ops.sites import check_batch_column
+from jsparse.ops.rows import ItemRows, RowTable
+from jsparse.ops.sites import check_batch_column, measure
 from jsparse.runtime.arrays import Array, to_numpy, to_var
 import jittor as jt
 
-_EMPTY = Survey(Box((0, 0, 0, 0), (-1, 0, 0, 0)), -1, -1, True)
+Bounds = Optional[tuple[int, ...]]
+
+# A box that is carried from set to set can only grow. Past this many cells on an axis it is measured again.
+_LOOSE_CELLS = 2**14
+
+
+def trusted(box: Box, grouped: bool = True) -> Survey:
+    """The survey of sites that the library made, which need no check. The box may be larger than they are."""
+    return Survey(box, -1, -1, grouped)
 
 
 class SiteIndex:
-    """The data behind a `CoordSet`. It refers to the indexes of coarser sets and never to a set, so no cycle forms.
-
-    `survey` is given for sites that the library made, which need no check.
-    """
+    """The data behind a `CoordSet`. It refers to the indexes made from it and never to a set, so no cycle forms."""
 
     def __init__(
-        self, array: Array, stride: tuple[int, ...], batch_size: int | None, survey: Survey | None = None
+        self,
+        array: Array,
+        stride: tuple[int, ...],
+        batch_size: int | None,
+        bounds: Bounds,
+        survey: Survey | None = None,
     ) -> None:
-        self.array, self.stride, self.batch_size = array, stride, batch_size
+        self.array, self.stride, self.batch_size, self.bounds = array, stride, batch_size, bounds
         self.rows: int = array.shape[0]
-        self._survey = survey if self.rows else _EMPTY
+        origin = (0,) * len(stride)
+        self._survey = survey if self.rows else trusted(Box((0, *origin), (-1, *origin)))
+        self._measured = survey is None or not self.rows
         self._lookups: dict[bool, Any] = {}
         self._items: ItemRows | None = None
         self._own_maps: dict[Taps, KernelMap] = {}
         self._maps: WeakKeyDictionary[SiteIndex, dict[Taps, KernelMap]] | None = None
-        self._coarser: dict[tuple[tuple[int, ...], Taps | None], SiteIndex] = {}
+        self._derived: dict[tuple[tuple[int, ...], Taps | None, Bounds], SiteIndex] = {}
+        self.orders: dict[str, RowTable] = {}  # by curve
 
     @property
     def indices(self) -> jt.Var:
@@ -54,6 +67,19 @@ class SiteIndex:
             self._survey, self._lookups[meta] = survey, lookup
         return self._survey
 
+    def tight_box(self, meta: bool) -> Box:
+        """The least box around the sites, which may cost a sync."""
+        survey = self.survey(meta)
+        if not self._measured:
+            self._survey, self._measured = survey._replace(box=measure(self.indices)), True
+        return self.survey(meta).box
+
+    def box(self, meta: bool) -> Box:
+        """A box around the sites, for packing them into keys."""
+        box = self.survey(meta).box
+        loose = any(high - low > _LOOSE_CELLS * t for low, high, t in zip(box.low[1:], box.high[1:], self.stride))
+        return self.tight_box(meta) if loose and not self._measured else box
+
     def _refuse_faults(self, survey: Survey) -> None:
         check_batch_column(survey.box.low[0])
         if survey.repeated_row >= 0:
@@ -68,9 +94,16 @@ class SiteIndex:
             )
         if self.batch_size is not None and survey.box.high[0] >= self.batch_size:
             raise ValueError(f"batch_size is {self.batch_size}, but the indices have item {survey.box.high[0]}")
+        low, high = survey.box.low[1:], survey.box.high[1:]
+        if self.bounds and (min(low) < 0 or any(a >= n * t for a, n, t in zip(high, self.bounds, self.stride))):
+            raise ValueError(f"sites from {low} to {high} don't fit the bounds {self.bounds} at stride {self.stride}")
 
     def item_count(self, meta: bool) -> int:
         return self.survey(meta).box.high[0] + 1 if self.batch_size is None else self.batch_size
+
+    def known_items(self) -> int | None:
+        """The batch size, if that takes no sync."""
+        return None if self.batch_size is None and self._survey is None else self.item_count(False)
 
     def items(self, meta: bool) -> ItemRows:
         if self._items is None:
@@ -78,13 +111,13 @@ class SiteIndex:
             self._items = ItemRows(self.indices, self.item_count(meta), grouped)
         return self._items
 
-    def coarser(self, step: tuple[int, ...], reach: Taps | None, meta: bool) -> SiteIndex:
-        """The index of a strided layer's output. A new one costs one sync."""
-        found = self._coarser.get((step, reach))
+    def derived(self, step: tuple[int, ...], reach: Taps | None, bounds: Bounds, meta: bool) -> SiteIndex:
+        """The index of a strided or generative layer's output; see `downsample`. A new one costs one sync."""
+        found = self._derived.get((step, reach, bounds))
         if found is None:
-            indices, box = downsample(self.indices, self.survey(meta).box, step, reach, meta)
-            found = SiteIndex(indices, step, self.item_count(meta), Survey(box, -1, -1, True))
-            self._coarser[step, reach] = found
+            indices, box = downsample(self.indices, self.box(meta), step, reach, bounds, meta)
+            found = SiteIndex(indices, step, self.item_count(meta), bounds, trusted(box))
+            self._derived[step, reach, bounds] = found
         return found
 
     def map_from(self, source: SiteIndex, taps: Taps, meta: bool) -> KernelMap:
@@ -98,16 +131,17 @@ class SiteIndex:
         found = maps.get(taps)
         if found is None:
             mirrored = source is self and taps.mirrored
-            table = self._neighbours(source, taps, mirrored, meta)
+            self.survey(meta)
+            table = source.find(self.indices, taps, meta, mirrored)
             found = maps[taps] = KernelMap(table, source.rows, taps, mirrored)
         return found
 
-    def _neighbours(self, source: SiteIndex, taps: Taps, mirrored: bool, meta: bool) -> jt.Var:
-        self.survey(meta)
-        box = source.survey(meta).box
-        if not (self.rows and source.rows):
-            return missing(len(taps.array), self.rows)
+    def find(self, centres: jt.Var, taps: Taps, meta: bool, mirrored: bool = False) -> jt.Var:
+        """`[K, M]`: the row at each of the `centres` plus each offset, or -1."""
+        box = self.survey(meta).box
+        if not (self.rows and centres.shape[0]):
+            return missing(len(taps.array), centres.shape[0])
         backend: Any = meta_sites if meta else native_sites
-        if meta not in source._lookups:
-            source._lookups[meta] = backend.lookup(source.indices, box)
-        return backend.neighbours(source.indices, source._lookups[meta], self.indices, taps.offsets, mirrored)
+        if meta not in self._lookups:
+            self._lookups[meta] = backend.lookup(self.indices, box)
+        return backend.neighbours(self.indices, self._lookups[meta], centres, taps.offsets, mirrored)

@@ -7,7 +7,7 @@ from typing import Callable, Optional
 
 import jittor as jt
 
-Backward = Callable[[jt.Var], Sequence[Optional[jt.Var]]]
+Backward = Callable[..., Sequence[Optional[jt.Var]]]
 
 _flags = jt.flags
 _tape_together = jt.core.tape_together
@@ -30,29 +30,34 @@ def _refuse_second_order(*_: jt.Var | None) -> None:
     )
 
 
-def attach(result: jt.Var, inputs: Sequence[jt.Var | None], backward: Backward, saved: Sequence[jt.Var] = ()) -> jt.Var:
-    """Makes `result` differentiable. `backward(dresult)` gives one gradient for each of `inputs` that needs one.
+def attach_all(
+    results: list[jt.Var], inputs: Sequence[jt.Var | None], backward: Backward, saved: Sequence[jt.Var] = ()
+) -> list[jt.Var]:
+    """Makes `results`, of one type, differentiable. `backward(*dresults)` gives the gradients that inputs need.
 
-    `saved` are the pinned inputs that those gradients depend on. Differentiating a gradient raises, where Jittor
-    would give zeros.
+    An unused result has the gradient None. `saved` are the pinned inputs that the gradients depend on. Differentiating
+    a gradient raises, where Jittor would give zeros.
     """
-    if _flags.no_grad:
-        return result
     wanted = [i for i, var in enumerate(inputs) if var is not None and not var.is_stop_grad()]
-    if not wanted:
-        return result
-    dtype = str(result.dtype)
+    if _flags.no_grad or not wanted:
+        return results
+    dtype = str(results[0].dtype)
 
-    def on_gradient(dresult: jt.Var | None) -> list[jt.Var | None]:
-        if dresult is None:
+    def on_gradient(*given: jt.Var | None) -> list[jt.Var | None]:
+        dresults = [var if var is None or str(var.dtype) == dtype else var.cast(dtype) for var in given]
+        used = [var for var in dresults if var is not None]
+        if not used:
             return [None] * len(wanted)
-        if str(dresult.dtype) != dtype:
-            dresult = dresult.cast(dtype)
-        computed = backward(dresult)
+        computed = backward(*dresults)
         grads = [computed[i].tape() for i in wanted]  # type: ignore[union-attr]
-        _tape_together([var.tape() for var in (dresult, *saved) if not var.is_stop_grad()], grads, _refuse_second_order)
+        _tape_together([var.tape() for var in (*used, *saved) if not var.is_stop_grad()], grads, _refuse_second_order)
         return grads
 
-    output = result.tape()
-    _tape_together([inputs[i].tape() for i in wanted], [output], on_gradient)  # type: ignore[union-attr]
-    return output
+    outputs = [result.tape() for result in results]
+    _tape_together([inputs[i].tape() for i in wanted], outputs, on_gradient)  # type: ignore[union-attr]
+    return outputs
+
+
+def attach(result: jt.Var, inputs: Sequence[jt.Var | None], backward: Backward, saved: Sequence[jt.Var] = ()) -> jt.Var:
+    """`attach_all` for one result."""
+    return result if _flags.no_grad else attach_all([result], inputs, backward, saved)[0]

@@ -1,9 +1,9 @@
-"""Joining channels."""
+"""Joining and splitting channels."""
 
 from __future__ import annotations
 
 from jsparse.backends.native import columns as native
-from jsparse.ops.autograd import attach
+from jsparse.ops.autograd import attach, attach_all
 from jsparse.runtime.arrays import cast
 import jittor as jt
 
@@ -26,3 +26,19 @@ def join(parts: list[jt.Var], meta: bool) -> jt.Var:
         return jt.concat(parts, 1)
     widths = [part.shape[1] for part in parts]
     return attach(native.join(parts, widths), parts, lambda dy: native.split(dy, widths))
+
+
+def split(whole: jt.Var, count: int, meta: bool) -> list[jt.Var]:
+    """`count` equal parts of the columns of `[N, C]`."""
+    rows, width = whole.shape[0], whole.shape[1] // count
+    if count == 1:
+        return [whole]
+    if meta:
+        return [whole[:, i * width : (i + 1) * width] for i in range(count)]
+
+    def backward(*dparts: jt.Var | None) -> list[jt.Var]:
+        parts = [jt.zeros((rows, width), dtype) if part is None else part for part in dparts]
+        return [native.join(parts, [width] * count)]
+
+    dtype = str(whole.dtype)
+    return attach_all(native.split(whole, [width] * count), (whole,), backward)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jsparse.runtime.arrays import cast
+from jsparse.runtime.arrays import cast, wide_dtype
 import jittor as jt
 
 
@@ -10,7 +10,7 @@ def working_dtype(x: jt.Var, meta: bool) -> str | None:
     """The type to which features and parameters must be cast, or None if the kernels take them as they are."""
     if jt.flags.use_cuda and not meta:
         return None
-    return "float64" if x.dtype == "float64" else "float32"
+    return wide_dtype(x)
 
 
 def widen(var: jt.Var | None, dtype: str) -> jt.Var | None:

@@ -8,10 +8,9 @@ import numpy as np
 
 from jsparse.backends.meta.search import take_rows
 from jsparse.backends.native import quantize as native
-from jsparse.backends.native.sites import survey
-from jsparse.backends.records import Packing
+from jsparse.backends.records import Box, Packing
 from jsparse.ops.autograd import attach
-from jsparse.ops.sites import check_batch_column, to_sites
+from jsparse.ops.sites import check_batch_column, measure, to_sites
 from jsparse.runtime.arrays import FLOATS, Array, cast, to_var
 from jsparse.runtime.toolchain import BUILD_HOST_MODULE
 import jittor as jt
@@ -30,6 +29,11 @@ class Voxels(NamedTuple):
     starts: jt.Var | None = None
 
 
+def _packing(box: Box) -> Packing:
+    check_batch_column(box.low[0])
+    return Packing.of(box, (1,) * (len(box.low) - 1))
+
+
 def _on_host(positions: np.ndarray, voxel_size: tuple[float, ...]) -> Voxels:
     try:
         from jsparse import _host
@@ -37,24 +41,21 @@ def _on_host(positions: np.ndarray, voxel_size: tuple[float, ...]) -> Voxels:
         raise ImportError(f"JSparse's host module is {BUILD_HOST_MODULE}") from error
     if positions.dtype not in (np.float32, np.int32):
         positions = positions.astype(np.float64, copy=False)
-    result = _host.quantize(np.ascontiguousarray(positions), voxel_size)
-    if isinstance(result, int):
-        check_batch_column(result)
-        raise AssertionError("a point was refused without a cause")
-    return Voxels(*result)
+    positions = np.require(positions, requirements=("C", "ALIGNED"))
+    packing = _packing(Box(*map(tuple, _host.corners(positions, voxel_size))))
+    return Voxels(*_host.quantize(positions, voxel_size, packing.low, packing.bits))
 
 
 def quantize(positions: Array, voxel_size: tuple[float, ...]) -> Voxels:
-    """Groups `[N, 3]` or `[N, 4]` positions by `floor(xyz / voxel_size)`. Vars cost two syncs."""
-    if isinstance(positions, np.ndarray):
-        return _on_host(positions, voxel_size)
-    points, columns = positions.shape
+    """Groups positions, with or without a batch column, by `floor(xyz / voxel_size)`. Vars cost two syncs."""
+    (points, columns), on_host = positions.shape, isinstance(positions, np.ndarray)
     if not points:
-        return Voxels(*(to_var(np.zeros(shape, np.int32)) for shape in ((0, columns), 0, 0, 0)))
+        arrays = [np.zeros(shape, np.int32) for shape in ((0, columns), 0, 0, 0)]
+        return Voxels(*(arrays if on_host else map(to_var, arrays)))
+    if on_host:
+        return _on_host(positions, voxel_size)
     sites = to_sites(positions, voxel_size)
-    box = survey(sites, (1, 1, 1), repeats=False)[0].box
-    check_batch_column(box.low[0])
-    return Voxels(*native.group_points(sites, Packing.of(box, (1, 1, 1)), columns))
+    return Voxels(*native.group_points(sites, _packing(measure(sites)), columns))
 
 
 def _merged_dtype(dtype: str, mode: str) -> str:

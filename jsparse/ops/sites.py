@@ -5,20 +5,21 @@ from __future__ import annotations
 import numpy as np
 
 from jsparse.backends.native import sites as native
-from jsparse.backends.records import NOT_FINITE, OUT_OF_RANGE
+from jsparse.backends.records import NOT_FINITE, OUT_OF_RANGE, Box
 from jsparse.runtime.arrays import Array
 import jittor as jt
 
 # Lookup tables have four int32 slots per site.
 MAX_ROWS = 2**29 - 1
 
-UNIT = (1.0, 1.0, 1.0)
 
-
-def check_shape(name: str, positions: Array) -> None:
+def check_shape(name: str, positions: Array, ndim: int = 3) -> None:
     shape = positions.shape
-    if len(shape) != 2 or shape[1] not in (3, 4):
-        raise ValueError(f"{name} must be [N, 4] (batch, x, y, z) or [N, 3], got shape {list(shape)}")
+    if len(shape) != 2 or shape[1] not in (ndim, ndim + 1):
+        raise ValueError(
+            f"{name} must be [N, {ndim + 1}] (batch, {', '.join('xyzt'[:ndim])}) or [N, {ndim}] in {ndim} dimensions, "
+            f"got shape {list(shape)}"
+        )
     if shape[0] > MAX_ROWS:
         raise ValueError(f"{name} has {shape[0]} rows, and the limit is {MAX_ROWS}: use a smaller batch")
 
@@ -35,8 +36,13 @@ def check_batch_column(lowest: int) -> None:
         raise ValueError(f"batch indices can't be negative, got {lowest}. Columns are batch, x, y, z in that order.")
 
 
-def to_sites(positions: Array, voxel_size: tuple[float, ...] = UNIT) -> Array:
-    """A new int32 `[N, 4]` array of `floor(positions / voxel_size)`.
+def measure(sites: jt.Var) -> Box:
+    """The least box around at least one site, with one sync."""
+    return native.survey(sites, (1,) * (sites.shape[1] - 1), repeats=False)[0].box
+
+
+def to_sites(positions: Array, voxel_size: tuple[float, ...] = (1.0, 1.0, 1.0)) -> Array:
+    """A new int32 array of `floor(positions / voxel_size)`, with a batch column and one for each voxel size.
 
     NumPy input is checked at once. A Var is not, since that needs a sync; its next survey finds any fault.
     """
@@ -44,8 +50,8 @@ def to_sites(positions: Array, voxel_size: tuple[float, ...] = UNIT) -> Array:
         if not jt.flags.use_cuda and positions.dtype == "bfloat16":
             positions = positions.float32()
         return native.to_sites(positions, voxel_size)
-    sites = np.zeros((len(positions), 4), np.int32)
-    if positions.size and (voxel_size != UNIT or not np.can_cast(positions.dtype, np.int32)):
+    sites = np.zeros((len(positions), len(voxel_size) + 1), np.int32)
+    if positions.size and (set(voxel_size) != {1} or not np.can_cast(positions.dtype, np.int32)):
         if not np.isfinite(positions).all():
             check_batch_column(NOT_FINITE)
         positions = np.floor(positions / np.array((1.0, *voxel_size)[-positions.shape[1] :]))

@@ -21,7 +21,7 @@ def make_ntuple(x: Any, ndim: int) -> tuple[Any, ...]:
     return values
 
 
-def _per_axis(name: str, x: Any, ndim: int) -> tuple[Any, ...]:
+def per_axis(name: str, x: Any, ndim: int) -> tuple[Any, ...]:
     try:
         values = make_ntuple(x, ndim)
     except ValueError as error:
@@ -35,18 +35,24 @@ def integers(name: str, x: Any, minimum: int = 1, ndim: int = 3) -> tuple[int, .
     """One whole number per axis."""
     if type(x) is int and minimum <= x < 2**31:
         return (x,) * ndim
-    values = _per_axis(name, x, ndim)
+    values = per_axis(name, x, ndim)
     if not all(minimum <= value < 2**31 and value == int(value) for value in values):
         raise ValueError(f"{name} must be whole numbers from {minimum} to 2**31 - 1, got {x!r}")
     return tuple(map(int, values))
 
 
-def voxel_sizes(x: Any) -> tuple[float, ...]:
+def voxel_sizes(x: Any, ndim: int = 3) -> tuple[float, ...]:
     """One voxel size per axis."""
-    values = (x,) * 3 if type(x) in (int, float) else _per_axis("voxel_size", x, 3)
+    values = (x,) * ndim if type(x) in (int, float) else per_axis("voxel_size", x, ndim)
     if not all(0 < value < math.inf for value in values):
         raise ValueError(f"voxel_size must be positive and finite, got {x!r}")
     return tuple(map(float, values))
+
+
+def dimensions(ndim: Any) -> int:
+    if not isinstance(ndim, Integral) or ndim not in (2, 3, 4):
+        raise ValueError(f"ndim must be 2, 3 or 4, got {ndim!r}")
+    return int(ndim)
 
 
 def count(name: str, x: Any, minimum: int = 1) -> int:

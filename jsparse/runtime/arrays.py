@@ -58,6 +58,11 @@ def cast(var: jt.Var, dtype: str) -> jt.Var:
     return var if str(var.dtype) == dtype else var.cast(dtype)
 
 
+def wide_dtype(var: jt.Var) -> str:
+    """The type in which the values of `var` are summed."""
+    return "float64" if var.dtype == "float64" else "float32"
+
+
 def _use_one_thread() -> None:
     """OpenMP's threads don't survive a fork, and a child that waited for them would hang."""
     set_threads = getattr(ctypes.CDLL(None), "omp_set_num_threads", None)

@@ -22,6 +22,7 @@ def _check_alike(inputs: Sequence[SparseTensor]) -> None:
         (values, indices), first = tensor.stored(), inputs[0].stored()[0]
         for name, got, wanted in (
             ("stride", tensor.stride, inputs[0].stride),
+            ("value of bounds", tensor.bounds, inputs[0].bounds),
             ("channel count", values.shape[1], first.shape[1]),
             ("dtype", str(values.dtype), str(first.dtype)),
         ):
@@ -62,6 +63,8 @@ def sparse_collate(inputs: Sequence[SparseTensor]) -> SparseTensor:
         first.voxel_size,
         coalesce_mode=first.coalesce_mode,
         batch_size=len(inputs),
+        bounds=first.bounds,
+        ndim=first.ndim,
     )
 
 

@@ -61,7 +61,10 @@ void check_global_pool(int rows, int channels, Pooling kind) {
   T *y = ctx.scratch<T>(3 * channels), *dx = ctx.scratch<T>(x.size());
   int* winners = ctx.scratch<int>(3 * channels);
   global_pool(ctx, items, channels, kind, ctx.upload<T>(x), y, winners);
-  global_pool_grad(ctx, items, channels, kind, ctx.upload<T>(std::vector(3 * channels, 1.0)), winners, dx);
+  std::vector<int> column(rows);
+  for (int row = 1; row < rows; row += 2) column[row] = 2;
+  global_pool_grad(ctx, items, {ctx.upload<int>(column), 1, 3}, channels, kind,
+                   ctx.upload<T>(std::vector(3 * channels, 1.0)), winners, dx);
   double top = -1;
   for (int row = 0; row < rows; row += 2) top = greater(top, x[(row + 1) * channels - 1]);
   const auto pooled = ctx.download(y, 3 * channels);

@@ -46,7 +46,8 @@ void check_downsample(Arena& ctx, const int* sites, const std::vector<Key>& keys
   const Packing<4> packing{kCells.low, {1, 2, 1, 1}, {2, 5, 5, 5}};
   uint64_t* found = ctx.scratch<uint64_t>(keys.size() * (1 + reach));
   int* count = ctx.scratch<int>(1);
-  downsample<4>(ctx, sites, keys.size(), packing, reach, {{-1, 0, 0}, {1, 1, 1}, {3, 1, 1}, {2, 1, 1}}, found, count);
+  downsample<4>(ctx, sites, keys.size(), packing, {kItems, kReach, kReach, kReach}, reach,
+                {{-1, 0, 0}, {1, 1, 1}, {3, 1, 1}, {2, 1, 1}}, found, count);
   const int n = ctx.download<int>(count, 1)[0];
   int* coarse = ctx.scratch<int>(4 * n);
   unpack_sites(ctx, found, n, packing, coarse);
@@ -67,7 +68,7 @@ void check_hashes(Arena& ctx, const int* sites, int points, const int* unique, i
 
 void check_items(Arena& ctx, const int* sites, const std::vector<Key>& keys) {
   int *order = ctx.scratch<int>(keys.size()), *starts = ctx.scratch<int>(kItems + 1);
-  group_items(ctx, sites, keys.size(), 4, kItems, order, starts);
+  group_items(ctx, {sites, 4, kItems}, keys.size(), order, starts);
   const auto rows = ctx.download<int>(order, keys.size()), first = ctx.download<int>(starts, kItems + 1);
   EXPECT(first[0] == 0 && first[kItems] == int(keys.size()));
   for (int item = 0; item < kItems; ++item)
@@ -95,7 +96,7 @@ void check_points(int points) {
 
   int *unique = ctx.scratch<int>(4 * n), *counts = ctx.scratch<int>(n), *tally = ctx.scratch<int>(n);
   float* sums = ctx.scratch<float>(n);
-  describe_voxels<4>(ctx, sites, order, starts, n, 4, unique, ctx.scratch<int>(n), counts);
+  describe_voxels(ctx, sites, 4, order, starts, n, 4, unique, ctx.scratch<int>(n), counts);
   merge_points(ctx, ctx.upload<float>(std::vector(points, 1)), 1, order, starts, n, false, sums);
   spcount(ctx, inverse, points, tally, n);
   const auto keys = download_sites(unique, n);

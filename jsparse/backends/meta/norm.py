@@ -27,6 +27,14 @@ def batch_norm(x: jt.Var, running: Statistics, eps: float) -> tuple[jt.Var, jt.V
     return centred / jt.sqrt(variance + eps), new_mean.stop_grad(), new_variance.stop_grad()
 
 
+def row_norm(x: jt.Var, centred: bool, eps: float) -> jt.Var:
+    """Normalizes each row over its channels."""
+    if centred:
+        x = x - x.mean(1, keepdims=True).detach()
+        x = x - x.mean(1, keepdims=True)  # takes out the rounding error of a large mean
+    return x / jt.sqrt((x * x).mean(1, keepdims=True) + eps)
+
+
 def group_norm(x: jt.Var, batch: jt.Var, items: int, group_size: int, eps: float) -> jt.Var:
     """Normalizes each group of channels of each item. `batch` is the item of each row."""
     grouped = [items, x.shape[1] // group_size, group_size]

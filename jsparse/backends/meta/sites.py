@@ -17,16 +17,18 @@ class SortedKeys(NamedTuple):
     keys: jt.Var
     rows: jt.Var
     packing: Packing
+    high: tuple[int, ...]
 
 
-def _keys(indices: jt.Var, offsets: jt.Var | None, packing: Packing, on_grid: bool) -> jt.Var:
-    """The keys of every site plus every offset, tap by tap. Those outside the packing are -1.
+def _keys(indices: jt.Var, offsets: jt.Var | None, packing: Packing, high: tuple[int, ...], on_grid: bool) -> jt.Var:
+    """The keys of every site plus every offset, tap by tap. Those below the packing or past `high` are -1.
 
     With `on_grid` so are those between its steps, which otherwise round down.
     """
     rows, width = indices.shape
     shape = [1 if offsets is None else offsets.shape[0], rows]
-    table = constant([packing.low, packing.step, [2**bits - 1 for bits in packing.bits], packing.bits, [0] * width])
+    lasts = [(end - start) // step for start, end, step in zip(packing.low, high, packing.step)]
+    table = constant([packing.low, packing.step, lasts, packing.bits, [0] * width])
     key = valid = None
     for c in range(width):
         low, step, last, bits, zero = (table.reindex(shape, [str(row), str(c)]) for row in range(5))
@@ -48,8 +50,8 @@ def _last_row(flags: jt.Var) -> int:
 
 def lookup(indices: jt.Var, box: Box) -> SortedKeys:
     packing = Packing.of(box, (1,) * (indices.shape[1] - 1))
-    rows, keys = jt.argsort(_keys(indices, None, packing, False))
-    return SortedKeys(keys, rows, packing)
+    rows, keys = jt.argsort(_keys(indices, None, packing, box.high, False))
+    return SortedKeys(keys, rows, packing, box.high)
 
 
 def survey(indices: jt.Var, stride: tuple[int, ...], repeats: bool) -> tuple[Survey, SortedKeys | None]:
@@ -67,7 +69,7 @@ def survey(indices: jt.Var, stride: tuple[int, ...], repeats: bool) -> tuple[Sur
 
 
 def neighbours(indices: jt.Var, found: SortedKeys, centres: jt.Var, offsets: jt.Var, mirrored: bool) -> jt.Var:
-    keys = _keys(centres, offsets, found.packing, False)
+    keys = _keys(centres, offsets, found.packing, found.high, False)
     return find(found.keys, found.rows, keys).reshape(offsets.shape[0], centres.shape[0])
 
 
@@ -80,12 +82,12 @@ def invert(table: jt.Var, sources: int) -> jt.Var:
     ).stop_fuse()
 
 
-def downsample(indices: jt.Var, packing: Packing, window: Window | None) -> jt.Var:
+def downsample(indices: jt.Var, packing: Packing, high: tuple[int, ...], window: Window | None) -> jt.Var:
     offsets = None
     if window is not None:
         axes = [[-first - j * spacing for j in range(size)] for size, first, spacing in zip(*window)]
         offsets = to_var(np.array(list(itertools.product(*axes)), np.int32))
-    _, keys = jt.argsort(_keys(indices, offsets, packing, window is not None))
+    _, keys = jt.argsort(_keys(indices, offsets, packing, high, window is not None))
     (starts,) = jt.where(keys != keys.reindex(keys.shape, ["i0-1"], overflow_value=-1))
     shape = [starts.shape[0], indices.shape[1]]
     if not shape[0]:

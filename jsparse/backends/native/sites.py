@@ -32,12 +32,20 @@ _DOWNSAMPLE = Kernel(
     f"""js::Window<$> window{{}};
         if (call.flag("reach")) window = {{call.array<$ - 1>("first"), call.array<$ - 1>("spacing"),
                                            call.array<$ - 1>("size"), call.array<$ - 1>("choices")}};
-        js::downsample<$>(call, in0_p, in0_shape0, {PACKING}, call.flag("reach"), window, out1_p, out0_p);""",
+        js::downsample<$>(call, in0_p, in0_shape0, {PACKING}, call.array<$>("high"), call.flag("reach"), window,
+                          out1_p, out0_p);""",
 )
 _UNPACK = Kernel("common/downsample.h", f"js::unpack_sites<$>(call, in0_p, out0_shape0, {PACKING}, out0_p);")
 _GROUP_ITEMS = Kernel(
     "common/items.h",
-    "js::group_items(call, in0_p, in0_shape0, in0_shape1, out0_shape0 - 1, js::optional<int>(out1), out0_p);",
+    """js::group_items(call, {in0_p, int(in0_shape1), int(out0_shape0) - 1}, in0_shape0, js::optional<int>(out1),
+                       out0_p);""",
+)
+
+_CURVE_ORDER = Kernel(
+    "common/curve.h",
+    """js::curve_order<$>(call, in0_p, in0_shape0, call.integer("items"), call.array<$ - 1>("step"),
+                          call.array<$ - 1>("axes"), call.integer("levels"), call.flag("hilbert"), out0_p);""",
 )
 
 _SLOTS_PER_SITE = 4
@@ -81,11 +89,11 @@ def invert(table: jt.Var, sources: int) -> jt.Var:
     return _INVERT([(table.shape[0], sources)], ["int32"], [table], launch=False)[0]
 
 
-def downsample(indices: jt.Var, packing: Packing, window: Window | None) -> jt.Var:
-    """The sorted sites of the packing's grid whose window holds an input, or without one, whose cell does."""
+def downsample(indices: jt.Var, packing: Packing, high: tuple[int, ...], window: Window | None) -> jt.Var:
+    """The sorted sites of the packing's grid, up to `high`, whose window or else whose cell holds an input."""
     rows, width = indices.shape
     data = packing_data(packing)
-    search = {**data, "reach": int(window is not None)}
+    search = {**data, **_per_axis("high", high), "reach": int(window is not None)}
     if window is not None:
         periods = [step // math.gcd(step, spacing) for step, spacing in zip(packing.step[1:], window.spacing)]
         choices = tuple(-(-size // period) for size, period in zip(window.size, periods))
@@ -102,3 +110,12 @@ def group_items(indices: jt.Var, items: int, grouped: bool) -> tuple[jt.Var, jt.
     """`order` and `starts`: item b has the rows `order[starts[b]:starts[b + 1]]`. Grouped rows need no order."""
     starts, order = _GROUP_ITEMS([(items + 1,), (0 if grouped else indices.shape[0],)], ["int32"] * 2, [indices])
     return absent("int32") if grouped else order, starts
+
+
+def curve_order(
+    indices: jt.Var, items: int, step: tuple[int, ...], axes: tuple[int, ...], levels: int, hilbert: bool
+) -> jt.Var:
+    """The rows by item, and then along a Morton or Hilbert curve. See csrc/common/curve.h."""
+    rows, width = indices.shape
+    data = {**_per_axis("step", step), **_per_axis("axes", axes), "items": items, "levels": levels}
+    return _CURVE_ORDER([(rows,)], ["int32"], [indices], {**data, "hilbert": int(hilbert)}, width)[0]

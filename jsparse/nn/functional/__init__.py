@@ -1,26 +1,57 @@
 """The functions behind the layers. They check their arguments and choose the output sites."""
 
-from jsparse.nn.functional.activation import dropout, leaky_relu, relu
-from jsparse.nn.functional.conv import conv3d
+from jsparse.nn.functional.activation import drop_path, dropout, gelu, leaky_relu, relu, sigmoid, silu, tanh
+from jsparse.nn.functional.attention import serialized_attention
+from jsparse.nn.functional.conv import conv2d, conv3d, conv4d
 from jsparse.nn.functional.cross_entropy import cross_entropy
 from jsparse.nn.functional.downsample import spdownsample
 from jsparse.nn.functional.global_pool import global_pool
+from jsparse.nn.functional.gtsv import gtsv
 from jsparse.nn.functional.hash import spcount, sphash, spquery
 from jsparse.nn.functional.linear import linear
-from jsparse.nn.functional.norm import batch_norm, group_norm
+from jsparse.nn.functional.norm import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
+from jsparse.nn.functional.pool import avg_pool3d, max_pool3d, sum_pool3d, upsample
+from jsparse.nn.functional.scatter import scatter
+from jsparse.nn.functional.spmm import spmm
+from jsparse.nn.functional.unique import unique
+from jsparse.nn.functional.voxelize import calc_ti_weights, point_to_voxel, spdevoxelize, spvoxelize, voxel_to_point
 
 __all__ = [
+    "conv2d",
     "conv3d",
+    "conv4d",
     "linear",
+    "serialized_attention",
     "batch_norm",
     "group_norm",
+    "instance_norm",
+    "layer_norm",
+    "rms_norm",
+    "max_pool3d",
+    "avg_pool3d",
+    "sum_pool3d",
+    "upsample",
     "global_pool",
     "relu",
     "leaky_relu",
+    "gelu",
+    "silu",
+    "sigmoid",
+    "tanh",
     "dropout",
+    "drop_path",
     "cross_entropy",
     "sphash",
     "spquery",
     "spcount",
     "spdownsample",
+    "spvoxelize",
+    "spdevoxelize",
+    "calc_ti_weights",
+    "point_to_voxel",
+    "voxel_to_point",
+    "scatter",
+    "spmm",
+    "gtsv",
+    "unique",
 ]

@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from typing import Callable
+
 from jsparse.backends.meta.norm import activate
 from jsparse.nn.functional import checks
 from jsparse.nn.functional.checks import Rows
-from jsparse.runtime.arrays import cast
+from jsparse.nn.functional.sites import broadcast
+from jsparse.runtime.arrays import cast, wide_dtype
+from jsparse.tensor import SparseTensor
 import jittor as jt
 
 
@@ -17,16 +21,58 @@ def leaky_relu(input: Rows, scale: float = 0.01) -> Rows:
     return checks.like(input, activate(checks.features("leaky_relu", input), float(scale)))
 
 
+def _smooth(name: str, input: Rows, function: Callable[[jt.Var], jt.Var]) -> Rows:
+    values = checks.features(name, input)
+    if values.numel():
+        values = cast(function(cast(values, wide_dtype(values))), str(values.dtype))
+    return checks.like(input, values)
+
+
+def _logistic(x: jt.Var) -> jt.Var:
+    """Jittor's sigmoid stops falling at -30, where `x * sigmoid(x)` would grow again."""
+    small = jt.exp(jt.ternary(x < 0, x, -x))
+    return jt.ternary(x < 0, small, jt.ones_like(x)) / (1 + small)
+
+
+def sigmoid(input: Rows) -> Rows:
+    return _smooth("sigmoid", input, _logistic)
+
+
+def silu(input: Rows) -> Rows:
+    return _smooth("silu", input, lambda x: x * _logistic(x))
+
+
+def tanh(input: Rows) -> Rows:
+    return _smooth("tanh", input, jt.tanh)
+
+
+def gelu(input: Rows) -> Rows:
+    """The exact form, with the error function."""
+    return _smooth("gelu", input, lambda x: x * (1 + jt.erf(x / jt.sqrt(2 * jt.ones_like(x).stop_grad()))) / 2)
+
+
 def check_probability(p: float) -> float:
     if not 0 <= p <= 1:
         raise ValueError(f"dropout needs a probability p from 0 to 1, got {p}")
     return p
 
 
+def _kept(shape: tuple[int, ...], p: float, dtype: str) -> jt.Var:
+    """Zero with probability `p`, and otherwise `1 / (1 - p)`."""
+    return cast((jt.random(shape) > p).float32() * (0.0 if p == 1 else 1 / (1 - p)), dtype).stop_grad()
+
+
 def dropout(input: Rows, p: float = 0.5, is_train: bool = False) -> Rows:
     """With `is_train`, zeroes each value with probability `p` and scales the rest by `1 / (1 - p)`."""
     values = checks.features("dropout", input)
     if check_probability(p) and is_train and values.numel():
-        kept = cast(jt.random(values.shape) > p, str(values.dtype)).stop_grad()
-        values = cast(values * kept * (0.0 if p == 1 else 1 / (1 - p)), str(values.dtype))
+        values = values * _kept(values.shape, p, str(values.dtype))
     return checks.like(input, values)
+
+
+def drop_path(input: SparseTensor, p: float = 0.5, is_train: bool = False) -> SparseTensor:
+    """As `dropout`, but it zeroes whole batch items."""
+    values = checks.features("drop_path", checks.sparse("drop_path", input))
+    if check_probability(p) and is_train and values.numel():
+        values = values * broadcast(input, _kept((input.batch_size, 1), p, str(values.dtype))).values
+    return input.replace(values)

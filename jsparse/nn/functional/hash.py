@@ -9,8 +9,7 @@ import numpy as np
 from jsparse.backends.meta import hash as meta
 from jsparse.backends.meta.search import missing
 from jsparse.backends.native import hash as native
-from jsparse.backends.native.sites import survey
-from jsparse.ops.sites import MAX_ROWS, check_batch_column, check_shape, to_sites
+from jsparse.ops.sites import MAX_ROWS, check_batch_column, check_shape, measure, to_sites
 from jsparse.runtime import scopes
 from jsparse.runtime.arguments import count
 from jsparse.runtime.arrays import as_array, cast, to_var
@@ -47,7 +46,7 @@ def sphash(indices: Any, offsets: Any = None, algorithm: str = "auto") -> jt.Var
     if not (exact and sites.shape[1] == 4):
         sites = to_sites(sites)
         if not exact and isinstance(sites, jt.Var):
-            check_batch_column(survey(sites, (1, 1, 1), repeats=False)[0].box.low[0])
+            check_batch_column(measure(sites).low[0])
     return backend.sphash(to_var(sites), offsets).reshape(shape)
 
 

@@ -7,6 +7,7 @@ from jsparse.coords.coord_set import CoordSet
 from jsparse.nn.functional import checks
 from jsparse.nn.functional.checks import Rows
 from jsparse.ops.norm import Norm, norm
+from jsparse.ops.row_norm import row_norm
 from jsparse.runtime import scopes
 from jsparse.runtime.arguments import count
 from jsparse.tensor import SparseTensor
@@ -80,3 +81,31 @@ def group_norm(
     values, meta = checks.features("group_norm", checks.sparse("group_norm", input)), scopes.uses_meta(algorithm)
     spec = group_norm_spec(values.shape[1], input.coords, num_groups, weight, bias, eps, meta)
     return input.replace(norm(values, spec, meta))
+
+
+def instance_norm(
+    input: SparseTensor,
+    weight: jt.Var | None = None,
+    bias: jt.Var | None = None,
+    eps: float = 1e-5,
+    algorithm: str = "auto",
+) -> SparseTensor:
+    """Normalizes each channel of each batch item, over the item's rows."""
+    channels = checks.features("instance_norm", checks.sparse("instance_norm", input)).shape[1]
+    return group_norm(input, channels, weight, bias, eps, algorithm)
+
+
+def layer_norm(
+    input: Rows, weight: jt.Var | None = None, bias: jt.Var | None = None, eps: float = 1e-5, algorithm: str = "auto"
+) -> Rows:
+    """Normalizes each row over its channels."""
+    values = checks.features("layer_norm", input)
+    _check_affine("layer_norm", values.shape[1], weight, bias, eps)
+    return checks.like(input, row_norm(values, weight, bias, True, float(eps), scopes.uses_meta(algorithm)))
+
+
+def rms_norm(input: Rows, weight: jt.Var | None = None, eps: float = 1e-6, algorithm: str = "auto") -> Rows:
+    """Divides each row by the root of its mean square plus `eps`."""
+    values = checks.features("rms_norm", input)
+    _check_affine("rms_norm", values.shape[1], weight, None, eps)
+    return checks.like(input, row_norm(values, weight, None, False, float(eps), scopes.uses_meta(algorithm)))

@@ -2,17 +2,42 @@
 
 from __future__ import annotations
 
-from jsparse.nn.functional.activation import check_probability, dropout, leaky_relu, relu
+from jsparse.nn.functional import activation
 from jsparse.nn.functional.checks import Rows
+from jsparse.tensor import SparseTensor
 from jittor import nn
 
 
-class ReLU(nn.Module):
+class _Plain(nn.Module):
+    """Jittor's `Module` would accept any arguments, and ignore them."""
+
     def __init__(self) -> None:
         super().__init__()
 
+
+class ReLU(_Plain):
     def execute(self, input: Rows) -> Rows:
-        return relu(input)
+        return activation.relu(input)
+
+
+class GELU(_Plain):
+    def execute(self, input: Rows) -> Rows:
+        return activation.gelu(input)
+
+
+class SiLU(_Plain):
+    def execute(self, input: Rows) -> Rows:
+        return activation.silu(input)
+
+
+class Sigmoid(_Plain):
+    def execute(self, input: Rows) -> Rows:
+        return activation.sigmoid(input)
+
+
+class Tanh(_Plain):
+    def execute(self, input: Rows) -> Rows:
+        return activation.tanh(input)
 
 
 class LeakyReLU(nn.Module):
@@ -21,15 +46,24 @@ class LeakyReLU(nn.Module):
         self.scale = scale
 
     def execute(self, input: Rows) -> Rows:
-        return leaky_relu(input, self.scale)
+        return activation.leaky_relu(input, self.scale)
 
 
-class Dropout(nn.Module):
+class _Random(nn.Module):
     """Off until `train()` is called or `is_train` is set, as in Jittor."""
 
     def __init__(self, p: float = 0.5, is_train: bool = False) -> None:
         super().__init__()
-        self.p, self.is_train = check_probability(p), is_train
+        self.p, self.is_train = activation.check_probability(p), is_train
 
+
+class Dropout(_Random):
     def execute(self, input: Rows) -> Rows:
-        return dropout(input, self.p, self.is_train)
+        return activation.dropout(input, self.p, self.is_train)
+
+
+class DropPath(_Random):
+    """Zeroes whole batch items. Apply it to a residual branch."""
+
+    def execute(self, input: SparseTensor) -> SparseTensor:
+        return activation.drop_path(input, self.p, self.is_train)

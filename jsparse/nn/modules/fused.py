@@ -11,8 +11,8 @@ from typing import Any, TypeVar
 from jsparse.nn.functional import checks
 from jsparse.nn.functional.conv import conv_features, conv_sites
 from jsparse.nn.modules.activation import LeakyReLU, ReLU
-from jsparse.nn.modules.conv import Conv3d
-from jsparse.nn.modules.norm import BatchNorm, GroupNorm
+from jsparse.nn.modules.conv import Conv2d, Conv3d, Conv4d
+from jsparse.nn.modules.norm import BatchNorm, GroupNorm, InstanceNorm
 from jsparse.ops.conv_norm import conv_norm
 from jsparse.ops.norm import norm
 from jsparse.runtime import scopes
@@ -22,7 +22,8 @@ from jittor import nn
 Model = TypeVar("Model", bound=nn.Module)
 
 _HOOKS = frozenset(("__fhook__", "__fhook2__", "__bihook__", "__bohook__", "_requires_grad"))
-_NORMS = (BatchNorm, GroupNorm)
+_CONVS = (Conv3d, Conv2d, Conv4d)
+_NORMS = (BatchNorm, GroupNorm, InstanceNorm)
 
 
 def is_plain(layer: Any, *kinds: type) -> bool:
@@ -41,7 +42,8 @@ def run_layers(layers: list[Any], x: Any, onto: SparseTensor | None = None, skip
     """Applies `layers` in turn. The first gets `onto`, and `skip` is added just before the last."""
     at, end, kernels = 0, len(layers), not scopes.current().meta
     while at < end:
-        conv = layers[at] if is_plain(layers[at], Conv3d) and layers[at].algorithm != "jittor" else None
+        first = layers[at]
+        conv = first if is_plain(first, *_CONVS) and first.groups == 1 and first.algorithm != "jittor" else None
         norm_at = at if conv is None else at + 1
         if not (kernels and norm_at < end and is_plain(layers[norm_at], *_NORMS) and isinstance(x, SparseTensor)):
             if skip is not None and at == end - 1:
@@ -56,7 +58,7 @@ def run_layers(layers: list[Any], x: Any, onto: SparseTensor | None = None, skip
         else:
             shape = conv.geometry()
             values = conv_features(x, conv.weight, conv.bias, shape)
-            coords, wiring = conv_sites(x.coords, shape, conv.transposed, conv.sites, onto, False)
+            coords, wiring = conv_sites(x.coords, shape, conv.transposed, conv.sites, conv.generative, onto, False)
             channels = conv.weight.shape[-1]
         spec = layers[norm_at].spec(channels, coords)
         at, onto = norm_at + 1, None
@@ -75,7 +77,7 @@ def run_layers(layers: list[Any], x: Any, onto: SparseTensor | None = None, skip
 
 
 class FusedSequential(nn.Sequential):
-    """A `Sequential` that runs each `Conv3d`, norm and activation in a row as one step."""
+    """A `Sequential` that runs each convolution, norm and activation in a row as one step."""
 
     def execute(self, x: Any, onto: SparseTensor | None = None) -> Any:
         return run_layers(list(self.layers.values()), x, onto)

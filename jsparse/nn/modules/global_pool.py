@@ -1,4 +1,4 @@
-"""The global pooling layer."""
+"""The global pooling layers."""
 
 from __future__ import annotations
 
@@ -18,3 +18,13 @@ class GlobalPool(nn.Module):
 
     def execute(self, input: SparseTensor) -> jt.Var:
         return global_pool(input, self.op)
+
+
+class GlobalMaxPool(GlobalPool):
+    def __init__(self) -> None:
+        super().__init__("max")
+
+
+class GlobalAvgPool(GlobalPool):
+    def __init__(self) -> None:
+        super().__init__("mean")

@@ -5,12 +5,12 @@ from __future__ import annotations
 from typing import Any
 
 from jsparse.coords.coord_set import CoordSet
-from jsparse.nn.functional.checks import Rows, sparse
-from jsparse.nn.functional.norm import batch_norm, batch_norm_spec, group_norm, group_norm_spec
+from jsparse.nn.functional.checks import Rows, features, sparse
+from jsparse.nn.functional.norm import batch_norm, batch_norm_spec, group_norm, group_norm_spec, layer_norm, rms_norm
 from jsparse.ops.norm import Norm
-from jsparse.runtime.arguments import count
+from jsparse.runtime.arguments import count, integers
 from jsparse.tensor import SparseTensor
-from jittor import nn
+from jittor import init, nn
 
 
 class BatchNorm(nn.BatchNorm):
@@ -54,7 +54,7 @@ class GroupNorm(nn.GroupNorm):
 
     def _arguments(self, channels: int) -> tuple[Any, Any, Any, float]:
         if channels != self.num_channels:
-            raise ValueError(f"GroupNorm expects {self.num_channels} channels, got {channels}")
+            raise ValueError(f"{type(self).__name__} expects {self.num_channels} channels, got {channels}")
         weight, bias = (self.weight, self.bias) if self.affine else (None, None)
         return self.num_groups, weight, bias, self.eps
 
@@ -63,4 +63,45 @@ class GroupNorm(nn.GroupNorm):
         return group_norm_spec(channels, coords, *self._arguments(channels), False)
 
     def execute(self, input: SparseTensor) -> SparseTensor:
-        return group_norm(input, *self._arguments(sparse("GroupNorm", input).values.shape[1]))
+        return group_norm(input, *self._arguments(sparse(type(self).__name__, input).values.shape[1]))
+
+
+class InstanceNorm(GroupNorm):
+    """Normalizes each channel of each batch item, over the item's rows. It keeps no running statistics."""
+
+    def __init__(self, num_features: int, eps: float = 1e-5, affine: bool = True) -> None:
+        super().__init__(count("num_features", num_features), num_features, eps, affine)
+        self.num_features = self.num_channels
+
+
+def _check_width(layer: Any, input: Rows) -> None:
+    name = type(layer).__name__
+    channels = features(name, input).shape[1]
+    if (channels,) != layer.normalized_shape:
+        raise ValueError(f"{name} expects {layer.normalized_shape[0]} channels, got {channels}")
+
+
+class LayerNorm(nn.LayerNorm):
+    """Normalizes each row over its channels."""
+
+    def __init__(self, normalized_shape: int, eps: float = 1e-5, elementwise_affine: bool = True) -> None:
+        super().__init__(integers("normalized_shape", normalized_shape, 1, 1), eps, elementwise_affine)
+
+    def execute(self, input: Rows) -> Rows:
+        _check_width(self, input)
+        weight, bias = (self.weight, self.bias) if self.elementwise_affine else (None, None)
+        return layer_norm(input, weight, bias, self.eps)
+
+
+class RMSNorm(nn.Module):
+    """Divides each row by its root mean square."""
+
+    def __init__(self, normalized_shape: int, eps: float = 1e-6, elementwise_affine: bool = True) -> None:
+        super().__init__()
+        self.normalized_shape, self.eps = integers("normalized_shape", normalized_shape, 1, 1), eps
+        self.elementwise_affine = elementwise_affine
+        self.weight = init.constant(self.normalized_shape, "float32", 1.0) if elementwise_affine else None
+
+    def execute(self, input: Rows) -> Rows:
+        _check_width(self, input)
+        return rms_norm(input, self.weight, self.eps)

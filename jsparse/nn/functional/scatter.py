@@ -1,0 +1,33 @@
+"""Combining rows by a number that each one carries."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from jsparse.nn.functional import checks
+from jsparse.nn.functional.global_pool import pooling_kind
+from jsparse.ops.global_pool import global_pool
+from jsparse.ops.rows import ItemRows, row_numbers
+from jsparse.runtime import scopes
+from jsparse.runtime.arguments import count
+from jsparse.runtime.arrays import as_array, to_var
+import jittor as jt
+
+
+def scatter(src: Any, index: Any, dim_size: int | None = None, reduce: str = "sum", algorithm: str = "auto") -> jt.Var:
+    """Row r of the result is the "sum", "mean", "max" or "min" of the rows of `src` whose `index` is r, or zeros.
+
+    `src` is `[N, ...]` floats. Rows whose index is negative or past `dim_size` are left out. Without `dim_size`, a sync
+    finds the largest index. The gradient of a tie goes to the first row.
+
+    >>> scatter([1.0, 2.0, 4.0], [2, 0, 2], reduce="max").tolist()
+    [2.0, 0.0, 4.0]
+    """
+    src, numbers, kind = to_var(as_array("values", src)), row_numbers("index", index), pooling_kind(reduce)
+    rows, *rest = src.shape
+    if numbers.shape[0] != rows:
+        raise ValueError(f"scatter needs an index for each of {rows} rows, got {numbers.shape[0]}")
+    size = count("dim_size", (numbers.max().item() + 1 if rows else 0) if dim_size is None else dim_size, minimum=0)
+    values = checks.features("scatter", src.reshape(rows, math.prod(rest)))
+    return global_pool(values, ItemRows(numbers, size, False), kind, scopes.uses_meta(algorithm)).reshape(size, *rest)

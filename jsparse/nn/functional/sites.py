@@ -1,0 +1,75 @@
+"""Keeping some sites, ordering them, and moving between items and sites."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from jsparse.coords.combine import subset
+from jsparse.coords.curves import along_curve
+from jsparse.nn.functional import checks
+from jsparse.ops.global_pool import spread
+from jsparse.ops.select import selection, take
+from jsparse.runtime import scopes
+from jsparse.runtime.arguments import per_axis
+from jsparse.runtime.arrays import as_array, to_var
+from jsparse.tensor import SparseTensor
+import jittor as jt
+
+
+def prune(input: SparseTensor, mask: Any) -> SparseTensor:
+    """The rows at which the bool `mask` `[N]` or `[N, 1]` is set, in their order. This costs a sync.
+
+    >>> prune(SparseTensor([1, 2], [[0, 0, 0], [5, 0, 0]]), [False, True]).indices.tolist()
+    [[0, 5, 0, 0]]
+    """
+    coords, meta = checks.sparse("prune", input).coords, scopes.uses_meta()
+    mask, rows = to_var(as_array("mask", mask)), len(coords)
+    if list(mask.shape) not in ([rows], [rows, 1]):
+        raise ValueError(f"prune needs a mask with one entry for each of {rows} rows, got shape {list(mask.shape)}")
+    if rows and mask.dtype != "bool":
+        raise TypeError(f"prune needs a bool mask, got {mask.dtype}: compare the scores, as in `scores > 0`")
+    kept = selection(mask.bool().reshape(rows))
+    return input.replace(take(input.values_on(coords), kept, meta), subset(coords, kept, meta))
+
+
+def crop(input: SparseTensor, low: Any = None, high: Any = None) -> SparseTensor:
+    """The rows with `low <= site < high` on every axis. Each limit is a number, one per axis, or None."""
+    indices, ndim = checks.sparse("crop", input).coords.index.indices, input.ndim
+    limits = np.array([[-np.inf] * (ndim + 1), [np.inf] * (ndim + 1)])
+    for side, name, limit in zip(limits, ("low", "high"), (low, high)):
+        if limit is not None:
+            side[1:] = per_axis(name, limit, ndim)
+    if np.isnan(limits).any():
+        raise ValueError(f"crop needs numbers as limits, got {low} and {high}")
+    table = to_var(np.ceil(limits.clip(-(2**32), 2**32)).astype(np.int64))
+    first, end = (table.reindex(indices.shape, [side, "i1"]) for side in "01")
+    inside = (indices.int64() >= first) & (indices.int64() < end)
+    return prune(input, inside.int32().min(1).bool() if indices.numel() else np.zeros(0, bool))
+
+
+def broadcast(input: SparseTensor, per_item: Any) -> SparseTensor:
+    """A tensor on the sites of `input` in which each row is its item's row of the floats `per_item` `[B, C]`.
+
+    >>> x = SparseTensor([1.0, 2.0], [[1, 0, 0, 0], [0, 0, 0, 0]])
+    >>> (x * broadcast(x, [[10.0], [100.0]])).values.tolist()
+    [[100.0], [20.0]]
+    """
+    index, meta = checks.sparse("broadcast", input).coords.index, scopes.uses_meta()
+    per_item, items = checks.features("broadcast", to_var(as_array("values", per_item))), index.items(meta)
+    if per_item.shape[0] != items.count:
+        raise ValueError(f"broadcast needs a row for each of {items.count} items, got {per_item.shape[0]}")
+    return input.replace(spread(per_item, items, index.rows, meta))
+
+
+def serialize(input: SparseTensor, order: str = "hilbert") -> jt.Var:
+    """int32 `[N]`: the rows by item, and within each along a curve from the item's own lower corner.
+
+    `order` is "morton" (or "z") or "hilbert". With "-trans" added, x and y are exchanged.
+
+    >>> serialize(SparseTensor([0, 0, 0], [[2, 0, 0], [1, 1, 1], [0, 0, 1]]), "morton").tolist()
+    [2, 1, 0]
+    """
+    rows = along_curve(checks.sparse("serialize", input).coords.index, order)
+    return rows.table.reshape(rows.targets)

@@ -1,0 +1,36 @@
+"""Distinct values."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from jsparse.ops.rows import RowTable
+from jsparse.ops.select import take
+from jsparse.ops.unique import unique_rows
+from jsparse.runtime import scopes
+from jsparse.runtime.arrays import as_array, to_var
+
+
+def unique(input: Any, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None) -> Any:
+    """The sorted distinct values, or slices along `dim`; with flags, a tuple that adds the inverse and the counts.
+
+    Without `dim` the inverse has the shape of `input`. All NaNs are one value, the last. This costs a sync.
+
+    >>> [part.tolist() for part in unique([5, -1, 5], True, True)]
+    [[-1, 5], [1, 0, 1], [1, 2]]
+    """
+    given = to_var(as_array("values", input))
+    if dim is not None and dim not in range(-given.ndim, given.ndim):
+        raise ValueError(f"dim must be one of the {given.ndim} axes of the input, got {dim}")
+    axis = 0 if dim is None else dim % given.ndim
+    slices = given.reshape(given.numel()) if dim is None else given.transpose(0, axis) if axis else given
+    rows, *rest = slices.shape
+    matrix = slices.reshape(rows, math.prod(rest))
+    first, inverse, counts = unique_rows(matrix)
+    found = first.shape[0]
+    values = take(matrix, RowTable(first.reshape(1, found), rows), scopes.uses_meta()).reshape(found, *rest)
+    results = [values.transpose(0, axis) if axis else values]
+    results += [inverse.reshape(given.shape) if dim is None else inverse] * bool(return_inverse)
+    results += [counts] * bool(return_counts)
+    return tuple(results) if len(results) > 1 else results[0]

@@ -1,0 +1,138 @@
+"""Between values at points and values on sites. A voxel's value sits at its integer coordinate."""
+
+from __future__ import annotations
+
+import weakref
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jsparse.coords.geometry import geometry
+from jsparse.coords.site_index import SiteIndex
+from jsparse.nn.functional import checks
+from jsparse.nn.functional.hash import spcount
+from jsparse.nn.functional.scatter import scatter
+from jsparse.ops import trilinear
+from jsparse.ops.global_pool import global_pool
+from jsparse.ops.rows import Entries, ItemRows, row_numbers
+from jsparse.ops.sites import check_batch_column, check_shape, measure, to_sites
+from jsparse.ops.spmm import fixed_width, spmm
+from jsparse.point_tensor import PointTensor
+from jsparse.runtime import scopes
+from jsparse.runtime.arguments import integers
+from jsparse.runtime.arrays import as_array, cast, to_var, wide_dtype
+from jsparse.tensor import SparseTensor
+import jittor as jt
+
+
+def spvoxelize(values: Any, idx_query: Any, counts: Any) -> jt.Var:
+    """`[len(counts), C]`: the sum of each voxel's rows over its count. Rows of voxels out of range are left out."""
+    values, counts = (
+        checks.features("spvoxelize", to_var(as_array("values", values))),
+        to_var(as_array("counts", counts)),
+    )
+    wide, voxels = wide_dtype(values), counts.numel()
+    sums = scatter(cast(values, wide), idx_query, voxels)
+    return cast(
+        sums / cast(counts, wide).maximum(1).stop_grad().reshape(voxels, 1) if voxels else sums, str(values.dtype)
+    )
+
+
+def spdevoxelize(values: Any, idx_query: Any, weights: Any) -> jt.Var:
+    """`[P, C]`: the weighted sum of the rows `idx_query` `[P, 8]` of `values`. Rows out of range count as zeros."""
+    values = checks.features("spdevoxelize", to_var(as_array("values", values)))
+    rows, weights = to_var(as_array("idx_query", idx_query)), to_var(as_array("weights", weights))
+    if rows.ndim != 2 or rows.shape != weights.shape:
+        raise ValueError(f"idx_query and weights must both be [P, 8], got shapes {rows.shape} and {weights.shape}")
+    entries = fixed_width(row_numbers("idx_query", rows), rows.shape[0], rows.shape[1], values.shape[0])
+    return spmm(entries, weights.reshape(weights.numel()), values, scopes.uses_meta())
+
+
+def calc_ti_weights(indices: Any, idx_query: Any, scale: Any = 1) -> jt.Var:
+    """Trilinear weights `[8, P]` of points `[P, 4]` in cells of size `scale`, given the corners' rows `[8, P]`.
+
+    Corners run z fastest. Missing ones get 0, and the rest sum to 1.
+    """
+    points, rows = to_var(as_array("indices", indices)), to_var(as_array("idx_query", idx_query))
+    check_shape("indices", points)
+    if rows.shape != [8, points.shape[0]]:
+        raise ValueError(f"idx_query must be [8, {points.shape[0]}], got shape {list(rows.shape)}")
+    stride = integers("scale", scale)
+    weights = trilinear.weights(points, _corners(points, stride), rows, stride, False, scopes.uses_meta())
+    return weights.reindex(rows.shape, ["i1", "i0"])
+
+
+def _corners(points: jt.Var, stride: tuple[int, ...]) -> jt.Var:
+    """The lower corner of each point's cell. Checking the points costs a sync."""
+    cells = to_sites(points, tuple(map(float, stride)))
+    if not points.shape[0]:
+        return cells
+    box = measure(cells)
+    check_batch_column(box.low[0])
+    if any(max(-low, high + 1) * step >= 2**31 for low, high, step in zip(box.low[1:], box.high[1:], stride)):
+        raise ValueError("coordinates out of range: the corners around the points must fit int32")
+    return (cells * to_var(np.array([1, *stride], np.int32))).stop_fuse()
+
+
+class _Origin(NamedTuple):
+    """What a lookup in a PointTensor was made for."""
+
+    sites: weakref.ref[SiteIndex]
+    positions: int
+
+
+def _lookup(table: dict[Any, Any], x: SparseTensor, origin: _Origin) -> tuple[jt.Var | None, Any]:
+    """The user's entry for this stride, or else what we keep beside our own entry if that still holds."""
+    entry = table.get(x.stride)
+    made_for, kept = getattr(entry, "_jsparse_lookup", (None, None))
+    return (entry, None) if made_for is None else (None, kept if made_for == origin else None)
+
+
+def _origin(name: str, x: SparseTensor, z: PointTensor) -> _Origin:
+    if not isinstance(z, PointTensor) or checks.sparse(name, x).ndim != 3:
+        raise TypeError(f"{name} takes a SparseTensor in 3 dimensions and a PointTensor, got {x!r} and {z!r}")
+    check_shape("the points' indices", z.indices)
+    return _Origin(weakref.ref(x.coords.index), z.indices.id)
+
+
+def point_to_voxel(x: SparseTensor, z: PointTensor) -> SparseTensor:
+    """The mean of the points in each cell of `x`, or zeros. Points in no cell are left out."""
+    origin, index, meta = _origin("point_to_voxel", x, z), x.coords.index, scopes.uses_meta()
+    values, tables = checks.features("point_to_voxel", z.values), z.additional_values
+    if values.shape[0] != z.indices.shape[0]:
+        raise ValueError(f"point_to_voxel needs one row per point, got {values.shape[0]} for {z.indices.shape[0]}")
+    given, voxels = _lookup(tables["idx_query"], x, origin)
+    if given is not None:
+        return x.replace(scatter(values, given, index.rows, "mean"))
+    if voxels is None:
+        rows = index.find(_corners(z.indices, x.stride), geometry(1).taps(x.stride), meta).reshape(values.shape[0])
+        voxels = ItemRows(rows.reshape(values.shape[0], 1), index.rows, False)
+        rows._jsparse_lookup = (origin, voxels)
+        tables["idx_query"][x.stride], tables["counts"][x.stride] = rows, spcount(rows, index.rows)
+    return x.replace(global_pool(values, voxels, "mean", meta))
+
+
+def voxel_to_point(x: SparseTensor, z: PointTensor, nearest: bool = False) -> PointTensor:
+    """The values of `x` at the points of `z`: trilinear over the corners that exist, or those of the `nearest` one.
+
+    A point with no corner gets zeros. Gradients reach the values and the positions.
+
+    >>> x = SparseTensor([0.0, 8.0], [[0, 0, 0], [1, 0, 0]])
+    >>> voxel_to_point(x, PointTensor([0.0], np.float32([[0, 0.25, 0, 0]]))).values.tolist()
+    [[2.0]]
+    """
+    meta = scopes.uses_meta()
+    origin, index = _origin("voxel_to_point", x, z), x.coords.index
+    values, points = checks.features("voxel_to_point", x), z.indices.shape[0]
+    given, kept = _lookup(z.idx_query, x, origin)
+    if given is not None and z.weights.get(x.stride) is not None and not nearest:
+        return z.replace(spdevoxelize(values, given, z.weights[x.stride]))
+    if kept is None:
+        corners = _corners(z.indices, x.stride)
+        table = index.find(corners, geometry(2).taps(x.stride), meta)
+        rows = table.reindex([points, 8], ["i1", "i0"]).stop_fuse()
+        kept = (corners, table, fixed_width(rows.reshape(8 * points, 1), points, 8, index.rows))
+        rows._jsparse_lookup, z.idx_query[x.stride] = (origin, kept), rows
+    entries: Entries = kept[2]
+    weights = z.weights[x.stride] = trilinear.weights(z.indices, kept[0], kept[1], x.stride, nearest, meta)
+    return z.replace(spmm(entries, weights.reshape(8 * points), values, meta))

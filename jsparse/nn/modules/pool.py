@@ -1,0 +1,57 @@
+"""Pooling layers. They follow the dimension of their input."""
+
+from __future__ import annotations
+
+from typing import Any, Callable, ClassVar
+
+from jsparse.coords.geometry import geometry
+from jsparse.nn.functional import pool
+from jsparse.tensor import SparseTensor
+from jittor import nn
+
+
+def _check(*arguments: Any) -> None:
+    """The dimension is that of the first sequence, if there is one."""
+    lengths = [len(value) for value in arguments if hasattr(value, "__len__")]
+    geometry(*arguments, **{"ndim": lengths[0] if lengths else 2})
+
+
+class _Pool(nn.Module):
+    """See `functional.max_pool3d`. Call it as `pool(x)` or `pool(x, onto=y)`."""
+
+    _function: ClassVar[Callable[..., SparseTensor]]
+
+    def __init__(
+        self, kernel_size: Any, stride: Any = None, dilation: Any = 1, padding: Any = None, sites: str | None = None
+    ) -> None:
+        super().__init__()
+        self.kernel_size, self.stride = kernel_size, kernel_size if stride is None else stride
+        self.dilation, self.padding, self.sites = dilation, padding, sites
+        _check(kernel_size, self.stride, dilation, padding)
+
+    def execute(self, input: SparseTensor, onto: Any = None) -> SparseTensor:
+        return type(self)._function(input, self.kernel_size, self.stride, self.dilation, self.padding, self.sites, onto)
+
+
+class MaxPool3d(_Pool):
+    _function = pool.max_pool3d
+
+
+class AvgPool3d(_Pool):
+    _function = pool.avg_pool3d
+
+
+class SumPool3d(_Pool):
+    _function = pool.sum_pool3d
+
+
+class Upsample(nn.Module):
+    """See `functional.upsample`."""
+
+    def __init__(self, scale_factor: Any = 2, generative: bool = False) -> None:
+        super().__init__()
+        _check(scale_factor)
+        self.scale_factor, self.generative = scale_factor, generative
+
+    def execute(self, input: SparseTensor, onto: Any = None) -> SparseTensor:
+        return pool.upsample(input, self.scale_factor, self.generative, onto)
