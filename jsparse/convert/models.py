@@ -1,0 +1,128 @@
+"""Matching another library's state dict to a model, strictly."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable, Mapping
+from typing import Any, Optional, Union
+
+import numpy as np
+
+from jsparse.convert.files import read_state_dict, select_state_dict
+from jsparse.convert.layouts import host_array, to_dense_weight
+from jsparse.convert.libraries import LIBRARIES
+from jsparse.nn.modules.conv import Conv
+from jsparse.runtime.arrays import cast, to_var
+from jittor import nn
+
+Weights = Union[str, os.PathLike, Mapping[str, Any]]
+Rename = Union[Mapping[str, Optional[str]], Callable[[str], Optional[str]]]
+
+
+def _join(*names: str) -> str:
+    return ".".join(filter(None, names))
+
+
+def _new_key(key: str, rename: Rename) -> str | None:
+    if callable(rename):
+        return rename(key)
+    prefixes = [prefix for prefix in rename if not prefix or f"{key}.".startswith(f"{prefix.rstrip('.')}.")]
+    if not prefixes:
+        return key
+    old = max(prefixes, key=len)
+    new = rename[old]
+    return None if new is None else _join(new.rstrip("."), key[len(old) :].lstrip("."))
+
+
+def _renamed(model: nn.Module, weights: Mapping[str, Any], rename: Rename) -> dict[str, Any]:
+    parallel = "module" not in dict(model.named_modules()) and all(key.startswith("module.") for key in weights)
+    sources: dict[str, str] = {}
+    for key in weights:
+        new = _new_key(key.removeprefix("module.") if parallel else key, rename)
+        if new in sources:
+            raise ValueError(f"rename= turns both {sources[new]} and {key} into {new}")
+        if new is not None:
+            sources[new] = key
+    return {new: weights[key] for new, key in sources.items()}
+
+
+def _layers(model: nn.Module) -> dict[str, nn.Module]:
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"expected a Module as the model, got {type(model).__name__}")
+    return dict(model.named_modules())
+
+
+def state_dict(
+    model: nn.Module, weights: Weights, library: str, *, key: str | None = None, rename: Rename | None = None
+) -> dict[str, np.ndarray]:
+    """The arrays that `load` would give `model`, under its own keys. The model doesn't change."""
+    if library not in LIBRARIES:
+        raise ValueError(f"library must be one of {', '.join(map(repr, LIBRARIES))}, got {library!r}")
+    rules, layers = LIBRARIES[library], _layers(model)
+    is_file = isinstance(weights, (str, os.PathLike))
+    given = read_state_dict(weights, key) if is_file else select_state_dict(weights, key)  # type: ignore[arg-type]
+    unused = _renamed(model, given, rename or {})
+
+    converted, missing, misfits = {}, [], []
+    for target, var in model.state_dict().items():
+        path, _, name = target.rpartition(".")
+        stored = rules.stored(layers.get(path), name, tuple(var.shape))
+        candidates = [_join(path, name) for name in stored.names]
+        source = next((candidate for candidate in candidates if candidate in unused), None)
+        if source is None:
+            missing.append(candidates[0])
+            continue
+        array = host_array(unused.pop(source))
+        if array.dtype.kind not in "biuf":
+            misfits.append(f"{source}: expected real numbers, got {array.dtype}")
+        elif (array.shape or (1,)) not in stored.shapes:  # Jittor has no scalars
+            misfits.append(f"{source}: expected {list(stored.shapes[0])}, got {list(array.shape)}")
+        else:
+            converted[target] = np.array(stored.convert(array) if stored.convert else array).reshape(tuple(var.shape))
+
+    needs = {path or "the model": rules.needs(layer) for path, layer in layers.items() if isinstance(layer, Conv)}
+    problems = {
+        "Missing keys": missing,
+        "Unexpected keys, which rename= can map or drop": [key for key in unused if not key.endswith(rules.counters)],
+        "Wrong shapes": misfits,
+        f"Layers whose geometry isn't that of {library}": [
+            f"{path}: build it with {', '.join(arguments)}" for path, arguments in needs.items() if arguments
+        ],
+    }
+    if report := "".join("\n  ".join([f"\n{title}:", *lines]) for title, lines in problems.items() if lines):
+        origin = f" in {weights}" if is_file else ""
+        raise ValueError(f"The {library} weights{origin} don't fit this model, so nothing was loaded.{report}")
+    return converted
+
+
+def load(
+    model: nn.Module, weights: Weights, library: str, *, key: str | None = None, rename: Rename | None = None
+) -> None:
+    """Loads all of `weights` into `model`, or else none, with a `ValueError` that lists everything that doesn't fit.
+
+    `library` is "torchsparse-1.4", "torchsparse-2.1", "spconv", "minkowski" or "dense". `weights` is a dict of arrays
+    or tensors, or a file for `read_state_dict`, which also explains `key`. Parameters keep their types.
+
+    Layers are matched by name, without the "module." that parallel training puts before every key. `rename` is a
+    function from the library's key to the model's, or a dict of prefixes, of which the longest applies. None drops a
+    key, so `{"backbone": "", "": None}` takes just the backbone.
+
+    >>> from jsparse.nn import Conv3d
+    >>> conv = Conv3d(1, 1, 2, stride=2)
+    >>> load(conv, {"kernel": np.arange(8.0).reshape(8, 1, 1)}, "minkowski")
+    >>> conv.weight.numpy().ravel().tolist()
+    [0.0, 4.0, 2.0, 6.0, 1.0, 5.0, 3.0, 7.0]
+    """
+    arrays = state_dict(model, weights, library, key=key, rename=rename)
+    for name, var in model.state_dict().items():
+        dtype = str(var.dtype)
+        var.update(cast(to_var(arrays[name].astype("float32" if dtype == "bfloat16" else dtype)), dtype))
+
+
+def dense_state_dict(model: nn.Module) -> dict[str, np.ndarray]:
+    """The state dict of the same model built from dense layers: the inverse of `load(model, weights, "dense")`."""
+    layers, arrays = _layers(model), {key: host_array(var) for key, var in model.state_dict().items()}
+    for path, layer in layers.items():
+        if isinstance(layer, Conv) and (key := _join(path, "weight")) in arrays:
+            arrays[key] = to_dense_weight(arrays[key], layer.kernel_size, layer.groups, layer.transposed, layer.ndim)
+    return arrays
