@@ -55,6 +55,25 @@ def test_the_users_variables_win(machine):
     assert not environment.settings(given).keys() & {*given, "cc_flags", "conv_opt"}
 
 
+def test_mpi_only_under_mpirun_and_nccl_only_where_it_is_installed(machine, monkeypatch, tmp_path):
+    machine(1)
+    monkeypatch.setattr(environment, "NCCL_ROOTS", [tmp_path / "usr"])
+    rank = {"OMPI_COMM_WORLD_SIZE": "2"}
+    assert "use_mpi" not in environment.settings(rank) and environment.settings(rank)["use_nccl"] == "0"
+    for path in (tmp_path / "usr/include/nccl.h", tmp_path / "usr/lib/x86_64-linux-gnu/libnccl.so"):
+        path.parent.mkdir(parents=True)
+        path.touch()
+    alone, together = environment.settings({}), environment.settings(rank)
+    assert (alone["use_mpi"], alone["use_nccl"]) == ("0", "0")
+    assert (together["use_nccl"], together["nccl_lib_path"]) == ("1", str(path.parent))
+    assert together["cache_name"] == alone["cache_name"]
+
+
+def test_mpirun_without_mpicc_gets_its_remedy(user_environment):
+    script = python("-c", "import jsparse.nn", OMPI_COMM_WORLD_SIZE="2", mpicc_path="no-such-mpicc")
+    assert script.returncode == 1 and "apt install libopenmpi-dev" in script.stderr
+
+
 def test_importing_jsparse_does_not_import_jittor(user_environment):
     assert output_of("-c", "import sys, jsparse; print('jittor' in sys.modules)") == "False\n"
 

@@ -62,7 +62,7 @@ class SeededDataset(Dataset):
             indices, self._loaded = self._loaded, []
             return indices, next((item for item in samples if isinstance(item, Exception)), None) or collate(samples)
 
-        vars(self)["collate_batch"] = tagged
+        self.__dict__["collate_batch"] = tagged
         super()._worker_main(*arguments)
 
     def _start_workers(self, order: Any) -> None:

@@ -6,6 +6,7 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
+from pathlib import Path
 
 from jsparse.runtime import cuda_toolkit, toolchain
 
@@ -13,6 +14,8 @@ from jsparse.runtime import cuda_toolkit, toolchain
 _RECORD = "JSPARSE_SETTINGS"
 
 _NO_DOWNLOADS = {"use_mkl": "0", "use_cutt": "0", "use_cutlass": "0", "use_nccl": "0"}
+
+NCCL_ROOTS = [Path("/usr/local"), Path("/usr")]
 
 # CUDA 13 dropped two fields of cudaDeviceProp that Jittor's unused helpers name.
 _CUDA_13_FLAGS = " -DcomputeMode=integrated -DclockRate=multiProcessorCount "
@@ -32,9 +35,32 @@ def _cuda_settings(given: Mapping[str, str]) -> dict[str, str]:
     return settings
 
 
+def _find_nccl(nvcc: str) -> dict[str, str]:
+    """The folders of an installed NCCL, under the names that Jittor reads."""
+    roots = [Path(nvcc).parents[1], *NCCL_ROOTS] if os.path.isabs(nvcc) else NCCL_ROOTS
+    for root in roots:
+        libraries = [
+            path for folder in ("lib64", "lib", "lib/*-linux-gnu") for path in root.glob(f"{folder}/libnccl.so")
+        ]
+        if libraries and (root / "include/nccl.h").exists():
+            return {"nccl_include_path": str(root / "include"), "nccl_lib_path": str(libraries[0].parent)}
+    return {}
+
+
+def _mpi_settings(given: Mapping[str, str]) -> dict[str, str]:
+    """Wherever it finds mpicc, Jittor would build and load its MPI operators, even for one process."""
+    if not toolchain.under_mpirun(given):
+        return {"use_mpi": "0"}
+    if "nccl_include_path" in given and "nccl_lib_path" in given:
+        return {"use_nccl": "1"}
+    nccl = _find_nccl(given["nvcc_path"]) if given["nvcc_path"] else {}
+    return {"use_nccl": "1", **nccl} if nccl else {}
+
+
 def settings(given: Mapping[str, str]) -> dict[str, str]:
     """The variables to add to `given`. The only one of the user's that changes is `cc_flags`, which is extended."""
     wanted = {**_NO_DOWNLOADS, **_cuda_settings(given)}
+    wanted.update(_mpi_settings({**wanted, **given}))
     script, found_unaided = toolchain.python_config()
     if script and not found_unaided:
         wanted["python_config_path"] = script

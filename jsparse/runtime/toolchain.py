@@ -6,6 +6,7 @@ import os
 import shutil
 import sys
 import sysconfig
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,6 +62,17 @@ def _numpy() -> Requirement:
     return Requirement("NumPy", False, f"{numpy.__version__} makes Jittor corrupt arrays: {remedy}")
 
 
+def under_mpirun(variables: Mapping[str, str] = os.environ) -> bool:
+    """Jittor knows only Open MPI, and only by this variable."""
+    return "OMPI_COMM_WORLD_SIZE" in variables
+
+
+def _mpi() -> Requirement:
+    name = os.environ.get("mpicc_path") or "mpicc"  # noqa: SIM112
+    path = shutil.which(name)
+    return Requirement("Open MPI", bool(path), path or f"{name} not found: install it (`apt install libopenmpi-dev`)")
+
+
 def jittor_folder() -> Path | None:
     from importlib.machinery import PathFinder
 
@@ -71,4 +83,4 @@ def jittor_folder() -> Path | None:
 def requirements() -> list[Requirement]:
     folder = jittor_folder()
     jittor = Requirement("Jittor", bool(folder), str(folder or "not installed: run `pip install jittor==1.3.11.0`"))
-    return [_compiler(), _headers(), _numpy(), jittor]
+    return [_compiler(), _headers(), _numpy(), jittor, *([_mpi()] if under_mpirun() else [])]
