@@ -14,12 +14,17 @@ import workloads
 CLASSES = 19
 REPEATS = 9
 LAYER_CALLS = 10
+# Layers whose time goes to memory and not to arithmetic.
+LIGHT_LAYERS = (
+    *("depthwise", "MaxPool3d", "AvgPool3d", "SumPool3d"),
+    *("BatchNorm", "GroupNorm", "InstanceNorm", "LayerNorm", "RMSNorm"),
+)
 
 
 class Case(NamedTuple):
-    kind: str  # layer, map, unet, readme or voxelize
+    kind: str  # a key of measure.MEASURES
     workload: str
-    mode: str  # forward, cold or train; for the README's network the backend, and for voxelizing the array type
+    mode: str  # forward, cold or train; or the light layer, the README network's backend, or the array type
     dtype: str = "float32"  # on a GPU this means TF32
     channels: int = 0
     kernel: int = 3
@@ -43,6 +48,8 @@ def gpu_cases(suite: str) -> Iterator[Case]:
         for mode, name in product(both, (*workloads.NAMES, "nuscenes")):
             yield Case("unet", name, mode, "float16")
         yield from (Case("unet", "sweeps4", mode) for mode in both)
+    if suite == "light":
+        yield from (Case("light", "sweeps4", *pair, 128) for pair in product(LIGHT_LAYERS, ("float16", "float32")))
     if suite == "scale":
         yield from (Case("unet", name, "train", "float16") for name in ("sweeps4", "sweeps4x10"))
     if suite == "others":
@@ -60,8 +67,9 @@ def cpu_cases(suite: str) -> Iterator[Case]:
     if suite == "unet":
         yield from (Case("unet", "sweep", mode) for mode in ("forward", "train"))
     if suite == "scale":
-        yield from (Case("layer", name, "cold", "float32", 64) for name in ("sweep", "sweepx10"))
+        yield from (Case("unet", name, "forward") for name in ("sweep", "sweepx10"))
     if suite == "others":
+        yield Case("jacobi", "poisson512", "forward")
         yield from (Case("voxelize", "million", mode) for mode in ("var", "numpy"))
 
 

@@ -189,7 +189,7 @@ def readme_network(case: Case) -> Result:
 
 
 def voxelize(case: Case) -> Result:
-    """A million points at 5 cm, with the inverse. `baseline_ms` is one run of `np.unique`."""
+    """A million points at 5 cm, with the inverse. `unique_ms` is one run of `np.unique`."""
     points = workloads.million_points()
     start = time.perf_counter()
     wanted = np.unique(np.floor(points.astype(np.float64) / 0.05).astype(np.int32), axis=0, return_inverse=True)
@@ -203,7 +203,65 @@ def voxelize(case: Case) -> Result:
 
     if not all(np.array_equal(got.numpy() if case.mode == "var" else got, array) for got, array in zip(run(), wanted)):
         raise SystemExit(f"{case} is wrong")
-    return {"ms": median_ms(run, finish), "baseline_ms": baseline, "voxels": len(wanted[0])}
+    return {"ms": median_ms(run, finish), "unique_ms": baseline, "voxels": len(wanted[0])}
 
 
-MEASURES = {"layer": layer, "map": kernel_map, "unet": unet, "readme": readme_network, "voxelize": voxelize}
+def light_layer(case: Case) -> Result:
+    """The forward pass, in training mode. `bytes` counts features alone: those read, and those written.
+
+    A norm over rows reads its input twice, since the first output depends on the last input.
+    """
+    size, sites = case.channels, workloads.load(case.workload)
+    if case.mode == "depthwise":
+        module = spnn.Conv3d(size, size, 3, groups=size)
+    else:
+        arguments = (2,) if "Pool" in case.mode else (8, size) if case.mode == "GroupNorm" else (size,)
+        module = getattr(spnn, case.mode)(*arguments)
+    host = noise(len(sites), size)
+    x = SparseTensor(on_device(host, case.dtype), on_device(sites))
+    with jt.no_grad():
+        y = module(x).values
+        wanted = reference.light_layer(
+            case.mode, case.workload, host, module.weight.numpy() if case.mode == "depthwise" else None
+        )
+        error = reference.check(str(case), fetch(y)[:, :16], wanted, reference.TOLERANCE[case.dtype])
+        ms = median_ms(lambda: module(x).values.sync(), finish, LAYER_CALLS)
+    reads = 2 if case.mode in ("BatchNorm", "GroupNorm", "InstanceNorm") else 1
+    return {"ms": ms, "error": error, "bytes": reads * x.values.nbytes + y.nbytes, "voxels": len(sites)}
+
+
+def jacobi(case: Case) -> Result:
+    """1,000 Jacobi steps on a 512 x 512 Poisson problem, beside the same steps on SciPy's CSR matrix."""
+    from scipy import sparse
+
+    line = sparse.diags([0.25, 0.25], [-1, 1], (512, 512))
+    matrix, source = sparse.kronsum(line, line, "csr").astype(np.float32), noise(512 * 512, 1)
+    entries = matrix.tocoo()
+    rows, cols, vals, source_var = map(on_device, (entries.row, entries.col, entries.data, source))
+
+    def ours() -> np.ndarray:
+        x = source_var
+        for _ in range(1000):
+            x = F.spmm(rows, cols, vals, matrix.shape, x) + source_var
+        return x.numpy()
+
+    def theirs() -> np.ndarray:
+        x = source
+        for _ in range(1000):
+            x = matrix @ x + source
+        return x
+
+    with jt.no_grad():
+        error = reference.check(str(case), ours(), theirs(), 1e-4)
+        return {"ms": median_ms(ours, finish), "scipy_ms": median_ms(theirs, finish), "error": error}
+
+
+MEASURES = {
+    "layer": layer,
+    "map": kernel_map,
+    "light": light_layer,
+    "unet": unet,
+    "readme": readme_network,
+    "voxelize": voxelize,
+    "jacobi": jacobi,
+}

@@ -57,3 +57,25 @@ def weight_grad(table: np.ndarray, x: np.ndarray, dy: np.ndarray) -> np.ndarray:
     """The last two input and output channels of every tap of the weight's gradient."""
     x, dy = np.ascontiguousarray(x[:, -2:]), np.ascontiguousarray(dy[:, -2:])
     return np.stack([x[rows[rows >= 0]].T @ dy[rows >= 0] for rows in table])
+
+
+def light_layer(name: str, workload: str, x: np.ndarray, weight: np.ndarray | None) -> np.ndarray:
+    """The first 16 channels of the output, for new norms and k2 s2 pooling. They are one group of the GroupNorm."""
+    sites, part = workloads.load(workload), x[:, :16].astype(np.float64)
+    if weight is not None:
+        taps = zip(neighbours(workload, 3), weight[:, 0, :16])
+        return sum((x[rows, :16] * (rows >= 0)[:, None] * tap for rows, tap in taps), np.zeros_like(part))
+    if "Pool" in name:
+        cells = sites // (1, 2, 2, 2)
+        keys = np.ravel_multi_index(tuple(cells.T), cells.max(0) + 1)
+        order = np.argsort(keys)
+        _, starts, counts = np.unique(keys[order], return_index=True, return_counts=True)
+        pooled = (np.maximum if name == "MaxPool3d" else np.add).reduceat(part[order], starts)
+        return pooled / counts[:, None] if name == "AvgPool3d" else pooled
+    if name == "RMSNorm":
+        return part / np.sqrt((x * x).mean(1, keepdims=True))
+    if name == "LayerNorm":
+        return (part - x.mean(1, keepdims=True)) / x.std(1, keepdims=True)
+    items = [part] if name == "BatchNorm" else np.split(part, np.flatnonzero(np.diff(sites[:, 0])) + 1)
+    axis = None if name == "GroupNorm" else 0
+    return np.concatenate([(item - item.mean(axis)) / item.std(axis) for item in items])

@@ -12,7 +12,7 @@ Row = dict[str, Any]
 def rivals(row: Row) -> dict[str, float]:
     """The other times of a case, in ms, by who set them."""
     times = {name: result["ms"] for name, result in row.get("peers", {}).items()}
-    for name, key in (("best recorded peer", "recorded_ms"), ("np.unique", "baseline_ms")):
+    for name, key in (("best recorded peer", "recorded_ms"), ("np.unique", "unique_ms"), ("SciPy", "scipy_ms")):
         if key in row:
             times[name] = row[key]
     return times

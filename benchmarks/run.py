@@ -23,7 +23,7 @@ import report
 
 import jittor as jt
 
-SUITES = ("layers", "unet", "shapes", "scale", "others")
+SUITES = ("layers", "unet", "shapes", "light", "scale", "others")
 PEERS = ("spconv", "spconv_triton")
 
 
@@ -93,9 +93,10 @@ def main() -> None:
         if args.device == "cpu" and "flop" in row:
             row["sgemm"] = sgemm()  # a CPU's speed drifts, so the ceiling is taken beside each case
             row["share"] = 1000 * row["flop"] / row["sgemm"]["flop_per_second"] / row["ms"]
-        elif "H100" in machine and "flop" in row:
+        elif "H100" in machine and ("flop" in row or "bytes" in row):
             floor = max(
-                row["flop"] / recorded.FLOP_PER_SECOND[case.dtype], row.get("bytes", 0) / recorded.BYTES_PER_SECOND
+                row.get("flop", 0) / recorded.FLOP_PER_SECOND[case.dtype],
+                row.get("bytes", 0) / recorded.BYTES_PER_SECOND,
             )
             row["share"] = 1000 * floor / row["ms"]
         if "H100" in machine and str(case) in recorded.BEST_PEER_MS:

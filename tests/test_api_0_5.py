@@ -69,7 +69,8 @@ SIGNATURES = {
 
 @pytest.mark.parametrize("path", SIGNATURES)
 def test_signature(path):
-    target = pkgutil.resolve_name(f"jsparse.{path}")
+    module, _, name = f"jsparse.{path}".rpartition(".")
+    target = getattr(pkgutil.resolve_name(module), name)
     given = list(inspect.signature(target.__init__ if inspect.isclass(target) else target).parameters.values())
     bare = inspect.Signature([p.replace(annotation=p.empty) for p in given if p.name != "self"])
     old = SIGNATURES[path]

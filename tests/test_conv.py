@@ -94,7 +94,8 @@ def test_generative(backend, geometry, transposed, seed):
 
 @given(geometries, st.booleans(), seeds)
 def test_bounds_give_the_grid_of_the_dense_layer(backend, geometry, transposed, seed):
-    rng, (kernel, stride, dilation, padding) = np.random.default_rng(seed), geometry.values()
+    rng = np.random.default_rng(seed)
+    kernel, stride, dilation, padding = map(geometry.get, ("kernel_size", "stride", "dilation", "padding"))
     padding = np.array(padding or [0 if k == s else (k - 1) // 2 for k, s in zip(kernel, stride)])
     bounds, span = rng.integers(9, 12, 3), np.multiply(dilation, np.subtract(kernel, 1) - 2 * padding) + 1
     cells = (bounds - 1) * stride + span if transposed else (bounds - span) // stride + 1

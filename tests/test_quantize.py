@@ -87,3 +87,4 @@ def test_merging_matches_numpy(wrap, mode, dtype):
 
 def test_trunc(wrap):
     assert as_numpy(trunc(wrap(np.float32([-1.7, -0.2, 2.9])))).tolist() == [-1, 0, 2]
+    assert as_numpy(trunc(wrap(np.float64([2**30 + 1.5, -1e300])))).tolist() == [2**30 + 1, -1e300]

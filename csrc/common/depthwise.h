@@ -13,16 +13,15 @@ template <int V, class T>
 void depthwise_packs(Context& ctx, Table table, int channels, const T* x, const Wide<T>* weight, const Wide<T>* bias,
                      T* y) {
   using A = Wide<T>;
-  for_each_pack<V>(
-      ctx, table.targets, channels, JS_LAMBDA(int64_t row, int c) {
+  for_each_window<V>(
+      ctx, table, channels, JS_LAMBDA(int64_t row, int c, const TapWindow& window) {
         Pack<A, V> sums = bias ? load<V>(bias + c) : Pack<A, V>{};
-        table.each(
-            row, [&](int64_t source) { return load<V>(x + source * channels + c); },
-            [&](int tap, const Pack<T, V>& values) {
-              const Pack<A, V> filter = load<V>(weight + int64_t(tap) * channels + c);
-              JS_LANES
-              for (int e = 0; e < V; ++e) sums.at[e] += A(values.at[e]) * filter.at[e];
-            });
+        window.each([&](int64_t source) { return load<V>(x + source * channels + c); },
+                    [&](int tap, const Pack<T, V>& values) {
+                      const Pack<A, V> filter = load<V>(weight + int64_t(tap) * channels + c);
+                      JS_LANES
+                      for (int e = 0; e < V; ++e) sums.at[e] += A(values.at[e]) * filter.at[e];
+                    });
         store_scaled(y + row * channels + c, sums.at);
       });
 }

@@ -15,24 +15,23 @@ struct PoolRecord {
 template <int V, class T>
 void pool_packs(Context& ctx, Table table, int channels, Pooling kind, const T* x, T* y, PoolRecord record) {
   using A = Wide<T>;
-  for_each_pack<V>(
-      ctx, table.targets, channels, JS_LAMBDA(int64_t row, int c) {
+  for_each_window<V>(
+      ctx, table, channels, JS_LAMBDA(int64_t row, int c, const TapWindow& window) {
         A results[V] = {};
         Pack<int16_t, V> winners{};
         int count = 0;
-        table.each(
-            row, [&](int64_t source) { return load<V>(x + source * channels + c); },
-            [&](int tap, const Pack<T, V>& values) {
-              JS_LANES
-              for (int e = 0; e < V; ++e) {
-                const A value = A(values.at[e]);
-                // A tie goes to the first tap, and NaN beats every number.
-                const bool wins = (count == 0) | (!(value <= results[e]) & (results[e] == results[e]));
-                winners.at[e] = wins ? tap : winners.at[e];
-                results[e] = kind != Pooling::kMax ? results[e] + value : wins ? value : results[e];
-              }
-              ++count;
-            });
+        window.each([&](int64_t source) { return load<V>(x + source * channels + c); },
+                    [&](int tap, const Pack<T, V>& values) {
+                      JS_LANES
+                      for (int e = 0; e < V; ++e) {
+                        const A value = A(values.at[e]);
+                        // A tie goes to the first tap, and NaN beats every number.
+                        const bool wins = (count == 0) | (!(value <= results[e]) & (results[e] == results[e]));
+                        winners.at[e] = wins ? tap : winners.at[e];
+                        results[e] = kind != Pooling::kMax ? results[e] + value : wins ? value : results[e];
+                      }
+                      ++count;
+                    });
         store_scaled(y + row * channels + c, results, kind == Pooling::kMean ? A(1) / greater(count, 1) : A(1));
         if (record.winners) store<V>(record.winners + row * channels + c, winners);
         if (!c) record.counts[row] = count;
@@ -56,11 +55,10 @@ struct PoolGradient {
 template <int V, class T>
 void pool_grad_packs(Context& ctx, Table inverse, int channels, Pooling kind, const T* dy, PoolRecord record, T* dx) {
   using A = Wide<T>;
-  for_each_pack<V>(
-      ctx, inverse.targets, channels, JS_LAMBDA(int64_t row, int c) {
+  for_each_window<V>(
+      ctx, inverse, channels, JS_LAMBDA(int64_t row, int c, const TapWindow& windows) {
         A sums[V] = {};
-        inverse.each(
-            row,
+        windows.each(
             [&](int64_t window) {
               const int64_t at = window * channels + c;
               return PoolGradient<V, T>{load<V>(dy + at),

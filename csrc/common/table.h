@@ -1,4 +1,7 @@
 // Walking a neighbour table one output row at a time, for layers that keep channels apart.
+//
+//   for_each_window<V>(ctx, table, channels, f)    f(row, c, window), for each target and each V channels from c
+//   window.each(fetch, use)                        use(tap, fetch(source)) for each tap that has a source, in order
 #pragma once
 
 #include "common/sweep.h"
@@ -16,27 +19,17 @@ struct Table {
     return rows[(flipped ? taps - 1 - tap : tap) * targets + target];
   }
 
-  // use(tap, fetch(source)) for each tap that has a source, in order. On the GPU several fetches go out together.
   template <class Fetch, class Use>
-  JS_DEVICE void each(int64_t target, Fetch fetch, Use use) const {
-#ifdef __CUDACC__
-    constexpr int kBatch = 9;
-#else
-    constexpr int kBatch = 1;
-#endif
-    for (int first = 0; first < taps; first += kBatch) {
-      int sources[kBatch];
-      decltype(fetch(int64_t())) fetched[kBatch];
-      JS_UNROLL
-      for (int i = 0; i < kBatch; ++i) sources[i] = first + i < taps ? source(first + i, target) : -1;
-      JS_UNROLL
-      for (int i = 0; i < kBatch; ++i)
-        if (sources[i] >= 0) fetched[i] = fetch(sources[i]);
-      JS_UNROLL
-      for (int i = 0; i < kBatch; ++i)
-        if (sources[i] >= 0) use(first + i, fetched[i]);
-    }
+  JS_DEVICE void each(int64_t target, int first_tap, Fetch fetch, Use use) const {
+    for (int tap = first_tap; tap < taps; ++tap)
+      if (const int row = source(tap, target); row >= 0) use(tap, fetch(row));
   }
 };
 
 }  // namespace jsparse
+
+#ifdef __CUDACC__
+#include "cuda/table.cuh"
+#else
+#include "cpu/table.h"
+#endif

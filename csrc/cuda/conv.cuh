@@ -24,6 +24,9 @@ void choose_conv(Context& ctx, const ConvJob<T>& job, const Weights& weights, co
       if (width <= 32) return run_conv<M, HopperConv<T, 32, 3, 3, 4>>(ctx, job, weights, finish);
       if (width <= 64) return run_conv<M, HopperConv<T, 64, 4, 2, 4>>(ctx, job, weights, finish);
       if (width <= 96) return run_conv<M, HopperConv<T, 96, 4, 2, 4>>(ctx, job, weights, finish);
+      // With few blocks there is no second one to hide a block's waits, so it gets a deeper pipeline instead.
+      if (width <= 128 && job.tiles.count() * ceil_div(job.outputs, 128) <= 3 * multiprocessors())
+        return run_conv<M, HopperConv<T, 128, 6, 1, 8>>(ctx, job, weights, finish);
       if (width <= 128) return run_conv<M, HopperConv<T, 128, 3, 2, 2>>(ctx, job, weights, finish);
       if (width <= 192) return run_conv<M, HopperConv<T, 192, 5, 1, 4>>(ctx, job, weights, finish);
       return run_conv<M, HopperConv<T, 256, 4, 1, 4>>(ctx, job, weights, finish);

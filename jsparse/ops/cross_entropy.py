@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from jsparse.backends.meta.maths import exp, log, number
 from jsparse.backends.native import cross_entropy as native
 from jsparse.ops.autograd import attach, pin
 from jsparse.ops.dtypes import working_dtype
@@ -17,8 +18,8 @@ def _on_meta_operators(logits: jt.Var, labels: jt.Var, ignored: int, smoothing: 
     shifted = logits - logits.max(1, keepdims=True).detach()
     expected = shifted.reindex([rows], ["i0", "@e0(i0)"], extras=[labels])
     if smoothing:
-        expected = expected * (1 - smoothing) + shifted.mean(1) * smoothing
-    return ((shifted.exp().sum(1).log() - expected) * counted).sum() / counted.sum().maximum(1)
+        expected = expected + (shifted.mean(1) - expected) * number(smoothing, expected)
+    return ((log(exp(shifted).sum(1)) - expected) * counted).sum() / counted.sum().maximum(1)
 
 
 def cross_entropy(logits: jt.Var, labels: jt.Var, ignored: int, smoothing: float, meta: bool) -> jt.Var:

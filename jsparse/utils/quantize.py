@@ -54,4 +54,6 @@ def trunc(x: Any) -> Any:
     """Rounds toward zero, keeping the type."""
     if not isinstance(x, jt.Var):
         return np.trunc(x).astype(np.asarray(x).dtype)
+    if x.dtype == "float64":  # on a GPU, Jittor's floor and ceil would round to float32
+        return jt.ternary(jt.abs(x) < 2.0**52, x.int64().float64(), x)
     return jt.ternary(x < 0, jt.ceil(x), jt.floor(x)) if x.dtype.is_float() else x

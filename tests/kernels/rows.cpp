@@ -14,7 +14,7 @@
 #include "common/unique.h"
 #include "harness.h"
 
-constexpr int kRows = 333, kTaps = 11;
+constexpr int kRows = 333, kTaps = 35;
 
 double dot(const std::vector<double>& a, const std::vector<double>& b) {
   return std::inner_product(a.begin(), a.end(), b.begin(), 0.0);

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from jsparse.backends.meta.maths import number, sqrt
 from jsparse.backends.meta.search import reduce_rows, take_rows
 from jsparse.backends.records import Statistics
 import jittor as jt
@@ -11,20 +12,24 @@ def activate(x: jt.Var, slope: float) -> jt.Var:
     """Leaky ReLU. Slope 1 is no activation, and slope 0 is ReLU."""
     if slope == 1 or not x.numel():
         return x
-    return jt.ternary(x <= 0, x * slope if slope else jt.zeros_like(x), x)
+    return jt.ternary(x <= 0, x * number(slope, x) if slope else jt.zeros_like(x), x)
+
+
+def _deviation(variance: jt.Var, eps: float) -> jt.Var:
+    return sqrt(variance + number(eps, variance))
 
 
 def batch_norm(x: jt.Var, running: Statistics, eps: float) -> tuple[jt.Var, jt.Var, jt.Var]:
     """The normalized rows, and the new running mean and variance."""
     if running.fixed:
-        return (x - running.mean) / jt.sqrt(running.variance + eps), running.mean, running.variance
+        return (x - running.mean) / _deviation(running.variance, eps), running.mean, running.variance
     pivot = x.reindex([x.shape[1]], ["0", "i0"]).detach()
     offset = (x - pivot).mean(0)
     centred = x - pivot - offset
     variance = (centred * centred).mean(0)
     new_mean = running.mean + (pivot + offset - running.mean) * running.momentum
     new_variance = running.variance + (variance - running.variance) * running.momentum
-    return centred / jt.sqrt(variance + eps), new_mean.stop_grad(), new_variance.stop_grad()
+    return centred / _deviation(variance, eps), new_mean.stop_grad(), new_variance.stop_grad()
 
 
 def row_norm(x: jt.Var, centred: bool, eps: float) -> jt.Var:
@@ -32,7 +37,7 @@ def row_norm(x: jt.Var, centred: bool, eps: float) -> jt.Var:
     if centred:
         x = x - x.mean(1, keepdims=True).detach()
         x = x - x.mean(1, keepdims=True)  # takes out the rounding error of a large mean
-    return x / jt.sqrt((x * x).mean(1, keepdims=True) + eps)
+    return x / _deviation((x * x).mean(1, keepdims=True), eps)
 
 
 def group_norm(x: jt.Var, batch: jt.Var, items: int, group_size: int, eps: float) -> jt.Var:
@@ -46,4 +51,4 @@ def group_norm(x: jt.Var, batch: jt.Var, items: int, group_size: int, eps: float
 
     centred = x - mean(x).detach()
     centred = centred - mean(centred)  # takes out the rounding error of a large mean
-    return centred / jt.sqrt(mean(centred * centred) + eps)
+    return centred / _deviation(mean(centred * centred), eps)

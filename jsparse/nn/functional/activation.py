@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Callable
 
+from jsparse.backends.meta.maths import exp, number
 from jsparse.backends.meta.norm import activate
 from jsparse.nn.functional import checks
 from jsparse.nn.functional.checks import Rows
@@ -30,7 +31,7 @@ def _smooth(name: str, input: Rows, function: Callable[[jt.Var], jt.Var]) -> Row
 
 def _logistic(x: jt.Var) -> jt.Var:
     """Jittor's sigmoid stops falling at -30, where `x * sigmoid(x)` would grow again."""
-    small = jt.exp(jt.ternary(x < 0, x, -x))
+    small = exp(jt.ternary(x < 0, x, -x))
     return jt.ternary(x < 0, small, jt.ones_like(x)) / (1 + small)
 
 
@@ -48,7 +49,7 @@ def tanh(input: Rows) -> Rows:
 
 def gelu(input: Rows) -> Rows:
     """The exact form, with the error function."""
-    return _smooth("gelu", input, lambda x: x * (1 + jt.erf(x / jt.sqrt(2 * jt.ones_like(x).stop_grad()))) / 2)
+    return _smooth("gelu", input, lambda x: x * (1 + jt.erf(x * number(0.5**0.5, x))) / 2)
 
 
 def check_probability(p: float) -> float:

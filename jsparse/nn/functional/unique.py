@@ -10,6 +10,13 @@ from jsparse.ops.select import take
 from jsparse.ops.unique import unique_rows
 from jsparse.runtime import scopes
 from jsparse.runtime.arrays import as_array, to_var
+import jittor as jt
+
+
+def _move_axis(array: jt.Var, source: int, target: int) -> jt.Var:
+    order = [axis for axis in range(array.ndim) if axis != source]
+    order.insert(target, source)
+    return array if source == target else array.permute(order)
 
 
 def unique(input: Any, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None) -> Any:
@@ -24,13 +31,13 @@ def unique(input: Any, return_inverse: bool = False, return_counts: bool = False
     if dim is not None and dim not in range(-given.ndim, given.ndim):
         raise ValueError(f"dim must be one of the {given.ndim} axes of the input, got {dim}")
     axis = 0 if dim is None else dim % given.ndim
-    slices = given.reshape(given.numel()) if dim is None else given.transpose(0, axis) if axis else given
+    slices = given.reshape(given.numel()) if dim is None else _move_axis(given, axis, 0)
     rows, *rest = slices.shape
     matrix = slices.reshape(rows, math.prod(rest))
     first, inverse, counts = unique_rows(matrix)
     found = first.shape[0]
     values = take(matrix, RowTable(first.reshape(1, found), rows), scopes.uses_meta()).reshape(found, *rest)
-    results = [values.transpose(0, axis) if axis else values]
+    results = [_move_axis(values, 0, axis)]
     results += [inverse.reshape(given.shape) if dim is None else inverse] * bool(return_inverse)
     results += [counts] * bool(return_counts)
     return tuple(results) if len(results) > 1 else results[0]
