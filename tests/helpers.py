@@ -1,4 +1,5 @@
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -20,6 +21,14 @@ def python(*arguments, executable=sys.executable, cwd=None, **variables):
     """Runs a new Python, with these variables added to the environment."""
     command, environment = [executable, *map(str, arguments)], {**os.environ, "log_silent": "1", **variables}
     return subprocess.run(command, env=environment, cwd=cwd, capture_output=True, text=True, timeout=900)
+
+
+def mpirun(*arguments, **options):
+    """Runs a new Python as two local ranks."""
+    if not (shutil.which("mpirun") and shutil.which("mpicc")):
+        pytest.skip("needs Open MPI: apt install libopenmpi-dev")
+    flags = "--allow-run-as-root --oversubscribe --bind-to none --timeout 800 -np 2 --mca btl self,vader --mca pml ob1"
+    return python(*flags.split(), sys.executable, *arguments, executable="mpirun", OMP_NUM_THREADS="1", **options)
 
 
 def output_of(*arguments, **options):

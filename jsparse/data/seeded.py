@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import multiprocessing
 from collections import defaultdict
 from collections.abc import Iterator
@@ -11,8 +12,10 @@ from typing import Any
 import numpy as np
 
 from jsparse.data.samples import collate_scans
+from jsparse.runtime import ranks
 from jsparse.runtime.arguments import count
 from jsparse.runtime.arrays import in_loader_worker
+import jittor as jt
 from jittor.dataset import Dataset
 
 
@@ -23,13 +26,17 @@ class SeededDataset(Dataset):
     Every sample of every epoch has its own random stream, and batches come in the same order for any number of
     workers. A bad file in a worker raises its own error in the main process.
 
+    Under MPI, `batch_size` counts the samples of all ranks, and Jittor repeats some to give each rank every step. For
+    scoring, `pad_ranks=False` deals out each sample once, and so ranks may get different numbers of batches.
+
     The workers are Jittor's, but not the loop that receives from them. That one lets batches overtake each other,
     runs on into the next epoch, and after a `break` starts the next pass with what was left.
     """
 
-    def __init__(self, length: int, seed: int = 0, **loader: Any) -> None:
+    def __init__(self, length: int, seed: int = 0, pad_ranks: bool = True, **loader: Any) -> None:
         super().__init__(**loader)
         self.total_len, self.seed, self.epoch = length, count("seed", seed, 0), 0
+        self.pad_ranks = pad_ranks
         self._loaded: list[int] = []  # in a worker, the samples of the batch in hand
 
     def sample(self, index: int, rng: np.random.Generator) -> dict[str, Any]:
@@ -53,6 +60,15 @@ class SeededDataset(Dataset):
             return self.sample(row, self._rng(row + 1))
         except (ValueError, OSError, ImportError) as error:
             return error  # Jittor would print it, and interrupt the main process as Ctrl-C does
+
+    def _get_index_list(self) -> Any:
+        if self.pad_ranks or not jt.in_mpi:
+            return super()._get_index_list()
+        with ranks.alone():
+            order = super()._get_index_list()[jt.rank :: jt.world_size]
+        self.real_len, self.real_batch_size = len(order), math.ceil(self.batch_size / jt.world_size)
+        self.batch_len = (math.floor if self.drop_last else math.ceil)(len(order) / self.real_batch_size)
+        return order
 
     def _worker_main(self, *arguments: Any) -> None:
         """Sends each batch, or the error in its place, along with the indices of its samples."""
@@ -92,7 +108,7 @@ class SeededDataset(Dataset):
         self._shuffle_rng = self._rng(0)
         order, size = list(map(int, self._get_index_list())), self.real_batch_size
         batches = [tuple(order[n * size : (n + 1) * size]) for n in range(self.batch_len)]
-        if self.num_workers and not self._disable_workers:
+        if batches and self.num_workers and not self._disable_workers:
             self._start_workers(order)
             loaded = self._from_workers(batches)
         else:

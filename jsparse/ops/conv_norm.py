@@ -24,7 +24,9 @@ def conv_norm(
     """`norm(conv(x))` on the kernels. With fixed statistics and no gradient to keep, the norm is the epilogue."""
     gamma, beta, running = spec.gamma, spec.beta, spec.running
     working = working_dtype(x, False)
-    if working and any(var is not None and str(var.dtype) != working for var in (x, weight, bias, gamma, beta)):
+    if spec.shared or (
+        working and any(var is not None and str(var.dtype) != working for var in (x, weight, bias, gamma, beta))
+    ):
         return norm(conv(x, weight, bias, wiring, False), spec, False, residual, slope)
     if residual is not None:
         residual = widen(residual, str(x.dtype))

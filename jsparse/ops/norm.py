@@ -10,6 +10,7 @@ from jsparse.backends.records import Statistics
 from jsparse.ops.autograd import attach, pin
 from jsparse.ops.dtypes import widen, working_dtype
 from jsparse.ops.rows import ItemRows
+from jsparse.ops.shared_norm import shared_norm
 from jsparse.runtime.arrays import cast
 import jittor as jt
 
@@ -23,6 +24,7 @@ class Norm(NamedTuple):
     running: Statistics | None = None
     items: ItemRows | None = None
     group_size: int = 1
+    shared: bool = False  # measured over the rows of all MPI ranks
 
 
 def _update(running: Statistics | None, mean: jt.Var, variance: jt.Var) -> None:
@@ -76,11 +78,16 @@ def _on_meta_operators(x: jt.Var, spec: Norm, residual: jt.Var | None, slope: fl
 
 def norm(x: jt.Var, spec: Norm, meta: bool, residual: jt.Var | None = None, slope: float = 1.0) -> jt.Var:
     """`activate(normalize(x) * gamma + beta + residual)`, in the type of `x`. `slope` is in [0, 1]; 1 is none."""
-    dtype, working = str(x.dtype), working_dtype(x, meta)
+    dtype, working = str(x.dtype), working_dtype(x, meta and not spec.shared)
     gamma, beta = spec.gamma, spec.beta
     if working:
         x, gamma, beta = cast(x, working), widen(gamma, working), widen(beta, working)
     residual = widen(residual, working or dtype)
+    if spec.shared:
+        assert spec.running is not None
+        y, mean, variance = shared_norm(x, gamma, beta, spec.running, spec.eps, residual, slope)
+        _update(spec.running, mean, variance)
+        return cast(y, dtype)
     if meta:
         return cast(_on_meta_operators(x, spec, residual, slope), dtype)
     x, gamma, beta = (None if var is None else pin(var) for var in (x, gamma, beta))

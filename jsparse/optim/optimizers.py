@@ -6,22 +6,47 @@ from typing import Any, ClassVar
 
 from jsparse.backends.native import optimizer as native
 from jsparse.ops.dtypes import working_dtype
+from jsparse.ops.norm_exchange import exchange
+from jsparse.runtime import ranks
 from jsparse.runtime.arrays import cast
 from jsparse.runtime.kernel import Kernel
 import jittor as jt
 
 
 class FusedOptimizer(jt.optim.Optimizer):
-    """Replaces the `step` of a Jittor optimizer."""
+    """Replaces the `step` of a Jittor optimizer. Under MPI it copies rank 0's parameters and averages gradients."""
 
     _rule: ClassVar[Kernel]
     _state_keys: ClassVar[tuple[str, ...]]
+
+    def __init__(self, *arguments: Any, **keywords: Any) -> None:
+        super().__init__(*arguments, **keywords)
+        if jt.in_mpi:
+            self._copy_first_rank()
+
+    def _copy_first_rank(self) -> None:
+        ranks.copy_first([value for group in self.param_groups for value in group["params"]])
 
     def _settings(self, group: dict[str, Any]) -> dict[str, float]:
         raise NotImplementedError
 
     def _setting(self, group: dict[str, Any], name: str) -> Any:
         return group.get(name, getattr(self, name))
+
+    def backward(self, loss: jt.Var, retain_graph: bool = False) -> None:
+        if not jt.in_mpi:
+            super().backward(loss, retain_graph)
+            return
+        # Jittor's exchanges are lazy, and could run between those of the next forward pass on some ranks only.
+        with ranks.alone():
+            super().backward(loss, retain_graph)
+        exchange.finish()
+        grads = self.gradients()
+        jt.sync(grads)
+        for grad in grads:  # what earlier calls added is the same on all ranks, so averaging keeps it
+            grad.update(ranks.average(grad))
+        if (self.n_step - 1) % self.param_sync_iter == 0:
+            self._copy_first_rank()
 
     def step(self, loss: jt.Var | None = None, retain_graph: bool = False) -> None:
         if loss is not None:

@@ -30,13 +30,15 @@ def batch_norm_spec(
     training: bool,
     momentum: float,
     eps: float,
+    sync: bool,
 ) -> Norm:
     if running_mean is None or running_var is None:
         raise TypeError("batch_norm needs Vars as running_mean and running_var, got None")
     checks.per_channel("batch_norm", "running_mean", running_mean, channels)
     checks.per_channel("batch_norm", "running_var", running_var, channels)
     _check_affine("batch_norm", channels, weight, bias, eps)
-    return Norm(weight, bias, float(eps), Statistics(running_mean, running_var, float(momentum), not training))
+    running = Statistics(running_mean, running_var, float(momentum), not training)
+    return Norm(weight, bias, float(eps), running, None, 1, jt.in_mpi and training and sync)
 
 
 def group_norm_spec(
@@ -58,14 +60,16 @@ def batch_norm(
     momentum: float = 0.1,
     eps: float = 1e-5,
     algorithm: str = "auto",
+    sync: bool = True,
 ) -> Rows:
     """Normalizes each channel over all rows.
 
     In training it uses the batch's statistics, and moves the running mean and the running (biased) variance toward
-    them, in place. A batch with no rows leaves them as they are.
+    them, in place. A batch with no rows leaves them as they are. Under MPI, with `sync`, the batch is the rows of
+    all ranks; that runs on the kernels, whatever the `algorithm`.
     """
     values = checks.features("batch_norm", input)
-    spec = batch_norm_spec(values.shape[1], running_mean, running_var, weight, bias, training, momentum, eps)
+    spec = batch_norm_spec(values.shape[1], running_mean, running_var, weight, bias, training, momentum, eps, sync)
     return checks.like(input, norm(values, spec, scopes.uses_meta(algorithm)))
 
 

@@ -16,7 +16,7 @@ from jittor import init, nn
 class BatchNorm(nn.BatchNorm):
     """Normalizes each channel over all rows. The running variance is the biased one, as in Jittor.
 
-    Under MPI each rank uses its own statistics, whatever `sync` is.
+    In training under MPI, with `sync`, those are the rows of all ranks, and every rank must call the layer.
     """
 
     def __init__(
@@ -30,16 +30,16 @@ class BatchNorm(nn.BatchNorm):
     ) -> None:
         super().__init__(count("num_features", num_features), eps, momentum, affine, is_train, sync)
 
-    def _arguments(self) -> tuple[Any, ...]:
+    def _arguments(self) -> tuple[Any, Any, Any, Any, bool, float, float]:
         weight, bias = (self.weight, self.bias) if self.affine else (None, None)
         return self.running_mean, self.running_var, weight, bias, self.is_train, self.momentum, self.eps
 
     def spec(self, channels: int, coords: CoordSet) -> Norm:
         """This layer as a fused step takes it."""
-        return batch_norm_spec(channels, *self._arguments())
+        return batch_norm_spec(channels, *self._arguments(), self.sync)
 
     def execute(self, input: Rows) -> Rows:
-        return batch_norm(input, *self._arguments())
+        return batch_norm(input, *self._arguments(), sync=self.sync)
 
 
 class GroupNorm(nn.GroupNorm):
