@@ -59,6 +59,10 @@ SIGNATURES = {
     "nn.functional.unique": "input, return_inverse=False, return_counts=False, dim=None",
     "nn.functional.spmm": "rows, cols, vals, size, mat, is_sorted=False, cuda_spmm_alg=1",
     "nn.functional.gtsv": "dl, d, du, B, pivoting=True",
+    "nn.functional.knn": "x, y, k, batch_x=None, batch_y=None, cosine=False, num_workers=1",
+    "nn.functional.radius": "x, y, r, batch_x=None, batch_y=None, max_num_neighbors=32, num_workers=1, "
+    "with_filter=True",
+    "nn.functional.fps": "src, batch=None, ratio=None, random_start=True",
     "backbones.resnet.SparseResNet": "blocks, *, in_channels=4, width_multiplier=1.0",
     "backbones.resnet.SparseResNet21D": "**kwargs",
     "backbones.unet.SparseResUNet": "stem_channels, encoder_channels, decoder_channels, *, in_channels=4, "

@@ -80,30 +80,36 @@ class JacobiSvd {
     return largest;
   }
 
-  // x . x, y . y and x . y over some packs, by a group.
+  // x . x, y . y and x . y over some packs, by a group. Short runs are added with Kahan's compensation, so the error
+  // doesn't grow with the columns' length.
   JS_DEVICE Array<T, 3> products(const T* x, const T* y, int packs) const {
-    Sum sums[3][kPack] = {};
-    for (int i = crew_.lane; i < packs; i += crew_.lanes) {
-      const Pack<T, kPack> p = load<kPack>(x + i * kPack), q = load<kPack>(y + i * kPack);
-      JS_LANES
-      for (int e = 0; e < kPack; ++e)
-        sums[0][e] += Sum(p.at[e]) * p.at[e], sums[1][e] += Sum(q.at[e]) * q.at[e],
-            sums[2][e] += Sum(p.at[e]) * q.at[e];
-    }
-    Array<T, 3> totals;
-    JS_UNROLL
-    for (int i = 0; i < 3; ++i) {
+    constexpr int kRun = 16;
+    Sum totals[3] = {}, excess[3] = {};
+    for (int i = crew_.lane; i < packs;) {
+      Sum sums[3][kPack] = {};
+      for (const int end = lesser(packs, i + kRun * crew_.lanes); i < end; i += crew_.lanes) {
+        const Pack<T, kPack> p = load<kPack>(x + i * kPack), q = load<kPack>(y + i * kPack);
+        JS_LANES
+        for (int e = 0; e < kPack; ++e) {
+          const Sum a = p.at[e], b = q.at[e];
+          sums[0][e] += a * a, sums[1][e] += b * b, sums[2][e] += a * b;
+        }
+      }
       JS_UNROLL
-      for (int e = 1; e < kPack; ++e) sums[i][0] += sums[i][e];
-      totals[i] = T(crew_.sum(sums[i][0]));
+      for (int s = 0; s < 3; ++s) {
+        JS_UNROLL
+        for (int e = 1; e < kPack; ++e) sums[s][0] += sums[s][e];
+        const Sum term = sums[s][0] - excess[s], total = totals[s] + term;
+        excess[s] = total - totals[s] - term, totals[s] = total;
+      }
     }
-    return totals;
+    return {T(crew_.sum(totals[0])), T(crew_.sum(totals[1])), T(crew_.sum(totals[2]))};
   }
 
   // One sweep, in which every two columns meet as in a round-robin tournament. Returns whether another is needed.
   JS_DEVICE bool rotate_all() const {
     const int n = layout_.n, ring = (n - 1) | 1;
-    const T tolerance = J::kEpsilon * (sizeof(Sum) > sizeof(T) ? 1 : greater(T(2), root(T(layout_.m)) / 4));
+    const T tolerance = J::kEpsilon * (sizeof(Sum) > sizeof(T) ? 1 : 2);
     bool again = false;
     for (int round = 0; round < ring; ++round) {
       for (int pair = crew_.group; pair < n / 2; pair += crew_.groups) {

@@ -49,19 +49,31 @@ void kabsch(Context& ctx, PointPairs<T> pairs, T* rotations, T* translations, do
   const int64_t count = pairs.count;
   Alignment<D>* fits = reinterpret_cast<Alignment<D>*>(record);
   double* h = ctx.scratch<double>(count * D * D);
+  // Means are taken from one of the points, so those that coincide have no spread at all.
+  for_each(
+      ctx, count, JS_LAMBDA(int64_t b) {
+        int64_t pair = b * pairs.size;
+        while (pair < (b + 1) * pairs.size && pairs.weight(pair) == 0) ++pair;
+        const bool found = pair < (b + 1) * pairs.size;
+        for (int c = 0; c < D; ++c)
+          fits[b].x_mean[c] = found ? pairs.x[pair * D + c] : 0, fits[b].y_mean[c] = found ? pairs.y[pair * D + c] : 0;
+      });
   fold<First>(
       ctx, count, pairs.size,
       JS_LAMBDA(int64_t b, int64_t j) {
         const int64_t pair = b * pairs.size + j;
         First term;
         const double w = term.at[2 * D] = pairs.weight(pair);
-        for (int c = 0; c < D && w != 0; ++c)
-          term.at[c] = w * pairs.x[pair * D + c], term.at[D + c] = w * pairs.y[pair * D + c];
+        for (int c = 0; c < D && w != 0; ++c) {
+          term.at[c] = w * (pairs.x[pair * D + c] - fits[b].x_mean[c]);
+          term.at[D + c] = w * (pairs.y[pair * D + c] - fits[b].y_mean[c]);
+        }
         return term;
       },
       JS_LAMBDA(int64_t b, const First& sums) {
         const double total = fits[b].weight = sums.at[2 * D], share = total == 0 ? 0 : 1 / total;
-        for (int c = 0; c < D; ++c) fits[b].x_mean[c] = sums.at[c] * share, fits[b].y_mean[c] = sums.at[D + c] * share;
+        for (int c = 0; c < D; ++c)
+          fits[b].x_mean[c] += sums.at[c] * share, fits[b].y_mean[c] += sums.at[D + c] * share;
       });
   fold<Second>(
       ctx, count, pairs.size,

@@ -2,9 +2,9 @@
 #pragma once
 
 #include "common/jacobi.h"
+#include "common/parallel.h"
 #include "common/svd3.h"
 #include "cpu/microkernel.h"
-#include "cpu/parallel.h"
 #include "cpu/workspace.h"
 
 namespace jsparse {

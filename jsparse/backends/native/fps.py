@@ -1,0 +1,14 @@
+"""Farthest point sampling. See csrc/common/fps.h."""
+
+from __future__ import annotations
+
+from jsparse.backends.native.knn import CLOUD
+from jsparse.runtime.kernel import Kernel
+import jittor as jt
+
+_FPS = Kernel("common/fps.h", f'js::fps(call, {CLOUD}, in2_p, in2_p + call.integer("items"), out0_p);')
+
+
+def fps(points: jt.Var, ids: jt.Var, plan: jt.Var, total: int) -> jt.Var:
+    """`plan` has the first row of each of B items, and then the B + 1 offsets of their samples in the result."""
+    return _FPS([(total,)], ["int32"], [points, ids, plan], {"items": plan.shape[0] // 2})[0]

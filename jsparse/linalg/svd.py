@@ -1,0 +1,40 @@
+"""The singular value decomposition."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from jsparse.backends.native import svd as native
+from jsparse.ops.autograd import attach_all, pin
+from jsparse.runtime.arrays import FLOATS, as_array, cast, to_var, wide_dtype
+import jittor as jt
+
+MAX_ENTRIES = 2**30 - 1
+
+
+def svd(a: Any) -> tuple[jt.Var, jt.Var, jt.Var]:
+    """`u` `[..., m, k]`, `s` `[..., k]` and `v` `[..., n, k]` with `a = u @ diag(s) @ v.T`, for `a` `[..., m, n]`.
+
+    k is the lesser of m and n, `s` descends, and `u` and `v` are orthonormal at any rank. 16-bit floats are computed in
+    float32. A matrix that isn't finite gets NaN. All three have gradients: where singular values repeat or vanish, the
+    terms that would be infinite are left out.
+
+    >>> u, s, v = svd([[0.0, -4.0], [2.0, 0.0]])
+    >>> u.tolist(), s.tolist(), v.tolist()
+    ([[-1.0, 0.0], [0.0, 1.0]], [4.0, 2.0], [[0.0, 1.0], [1.0, 0.0]])
+    """
+    given = to_var(as_array("values", a))
+    if given.ndim < 2:
+        raise ValueError(f"svd takes matrices [..., m, n], got shape {list(given.shape)}")
+    (*batch, m, n), dtype = given.shape, str(given.dtype)
+    if dtype not in FLOATS:
+        raise TypeError(f"svd takes floats, got {dtype}: cast the matrices to float32 or float64")
+    if m * n > MAX_ENTRIES:
+        raise ValueError(f"svd takes matrices of at most {MAX_ENTRIES} entries, got {m} x {n}")
+    flat = len(batch) == 1
+    matrices = pin(cast(given if flat else given.reshape(math.prod(batch), m, n), wide_dtype(given)))
+    factors = native.svd(matrices)
+    results = attach_all(factors, (matrices,), lambda *grads: [native.backward(factors, grads)], (matrices,))
+    u, s, v = (cast(var if flat else var.reshape(*batch, *list(var.shape)[1:]), dtype) for var in results)
+    return u, s, v

@@ -1,0 +1,57 @@
+"""Neighbours, as a table with a row per query or as a list of edges."""
+
+from __future__ import annotations
+
+import math
+
+from jsparse.backends.native import global_pool
+from jsparse.backends.native import knn as native
+from jsparse.ops.clouds import Cloud
+from jsparse.ops.rows import ItemRows
+import jittor as jt
+
+_FIRST_WIDTH = 64
+
+
+def useful_width(x: Cloud, k: int) -> int:
+    """No query has more neighbours than the largest item has points."""
+    return max(1, min(k, int(x.batching.counts.max(initial=0))))
+
+
+def neighbour_table(
+    x: Cloud, y: Cloud, k: int, radius: float = math.inf, cosine: bool = False, skip_self: bool = False
+) -> jt.Var:
+    """`[len(y), k]`: the nearest rows of `x` in each query's item and strictly within `radius`, and then -1."""
+    queries = y.points.shape[0]
+    if queries * k >= 2**31:
+        raise ValueError(f"{queries} queries with {k} neighbours each pass the limit of 2**31 - 1: query them in parts")
+    items = max(len(x.batching.counts), len(y.batching.counts), 1)
+    return native.knn([x.points, x.ids], [y.points, y.ids], items, k, radius, cosine, skip_self)
+
+
+def neighbour_edges(
+    x: Cloud,
+    y: Cloud,
+    k: int,
+    radius: float = math.inf,
+    cosine: bool = False,
+    skip_self: bool = False,
+    flipped: bool = False,
+) -> jt.Var:
+    """`[2, E]`: queries over their neighbours, or `flipped` under them. Counting the edges costs a sync.
+
+    Within a radius, `k` is often just a large number that means "all". So the table widens only while rows fill up.
+    """
+    k = useful_width(x, k)
+    width = k if radius == math.inf else min(k, _FIRST_WIDTH)
+    while True:
+        table = neighbour_table(x, y, width, radius, cosine, skip_self)
+        count = native.count_edges(table)
+        if width == k or not count.full:
+            return native.list_edges(table, count, flipped)
+        width = min(k, 4 * width)
+
+
+def sum_by_neighbour(per_entry: jt.Var, entries: ItemRows) -> jt.Var:
+    """Adds up a row for each entry of a table, by the point that the entry names."""
+    return global_pool.global_pool(per_entry, entries.ranges(), "sum", wide=True)[0]
