@@ -6,10 +6,12 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 from helpers import ROOT, output_of, python
 
 from jsparse.runtime import cuda_toolkit, environment
+import jittor as jt
 
 
 @pytest.fixture
@@ -39,11 +41,19 @@ def test_nvcc_without_a_gpu_is_left_unused(machine):
     assert (settings["nvcc_path"], settings["use_mkl"], "cc_flags" in settings) == ("", "0", False)
 
 
+def test_jittors_operators_that_use_cub(gpu):
+    values = np.random.default_rng(0).normal(size=(100, 70)).astype(np.float32)
+    x, powers = jt.array(values), np.exp(values)
+    np.testing.assert_array_equal(jt.where(x > 0)[1].numpy(), np.where(values > 0)[1])
+    np.testing.assert_allclose(jt.nn.softmax(x, 1).numpy(), powers / powers.sum(1, keepdims=True), 1e-5)
+
+
 def test_cuda_13_gets_a_view_that_jittor_can_use(machine):
     machine(1)
     settings = environment.settings({"cc_flags": "-DMINE"})
     view = Path(settings["nvcc_path"]).parents[1]
-    assert (view / "include/cub/cub.cuh").exists() and (view / "lib64/libcudart.so").exists()
+    assert "TransformInputIterator" in (view / "include/cub/cub.cuh").read_text()
+    assert "printf" in (view / "include/cccl/cub/cub.cuh").read_text() and (view / "lib64/libcudart.so").exists()
     assert subprocess.check_output([settings["nvcc_path"], "-std=c++14", "a b.cu"]) == b"-std=c++17|a b.cu|"
     assert settings["cc_flags"].startswith("-DMINE -DcomputeMode")
     assert settings["cache_name"] != environment.settings({})["cache_name"]

@@ -18,17 +18,26 @@ struct TapWindow {
   template <class Fetch, class Use>
   JS_DEVICE void each(Fetch fetch, Use use) const {
     constexpr int kBatch = 4;
+    using Fetched = decltype(fetch(int64_t()));
     for (uint32_t todo = mask; todo;) {
       int taps[kBatch];
-      decltype(fetch(int64_t())) fetched[kBatch];
+      // Kept as opaque words: splitting them into 16-bit values any earlier would wait for each fetch in turn.
+      uint32_t words[kBatch][ceil_div(sizeof(Fetched), 4)] = {};
       JS_UNROLL
       for (int i = 0; i < kBatch; ++i, todo &= todo - 1) {
         taps[i] = __ffs(todo) - 1;
-        if (todo) fetched[i] = fetch(staged[taps[i] << shift]);
+        if (!todo) continue;
+        const Fetched fetched = fetch(staged[taps[i] << shift]);
+        memcpy(words[i], &fetched, sizeof(Fetched));
       }
       JS_UNROLL
-      for (int i = 0; i < kBatch; ++i)
-        if (taps[i] >= 0) use(taps[i], fetched[i]);
+      for (int i = 0; i < kBatch; ++i) {
+        if (taps[i] < 0) break;
+        for (uint32_t& word : words[i]) asm("" : "+r"(word));
+        Fetched fetched;
+        memcpy(&fetched, words[i], sizeof(Fetched));
+        use(taps[i], fetched);
+      }
     }
     table.each(target, kStagedTaps, fetch, use);
   }

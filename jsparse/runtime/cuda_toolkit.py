@@ -14,6 +14,8 @@ import tempfile
 from pathlib import Path
 from typing import NamedTuple
 
+from jsparse.runtime.toolchain import CSRC
+
 _COUNT_DEVICES = """
 import ctypes
 cuda, count = ctypes.CDLL("libcuda.so.1"), ctypes.c_int()
@@ -96,6 +98,14 @@ def _link_entries(sources: list[Path], folder: Path) -> None:
                 (folder / name).symlink_to(entry)
 
 
+def _replace_cub_header(cub: Path) -> None:
+    real = cub.resolve()
+    cub.unlink()
+    _link_entries([real], cub)
+    (cub / "cub.cuh").unlink()
+    shutil.copyfile(CSRC / "binding" / "cub_13.cuh", cub / "cub.cuh")
+
+
 def nvcc_for_jittor(toolkit: Toolkit) -> str:
     """An nvcc with `include` and `lib64` beside it: the toolkit's own, or one in a folder of links."""
     if toolkit.version < (13, 0):
@@ -114,6 +124,8 @@ def nvcc_for_jittor(toolkit: Toolkit) -> str:
             (draft / "bin" / "nvcc").chmod(0o755)
             _link_entries(toolkit.folders("include", "include/cccl"), draft / "include")
             _link_entries(toolkit.folders("lib64", "lib"), draft / "lib64")
+            if (draft / "include" / "cccl" / "cub").is_dir():
+                _replace_cub_header(draft / "include" / "cub")
             try:
                 draft.rename(view)
             except OSError:

@@ -5,13 +5,10 @@ from __future__ import annotations
 import os
 from collections.abc import Sequence
 from functools import cache
-from pathlib import Path
 from typing import Any, ClassVar
 
+from jsparse.runtime.toolchain import CSRC
 import jittor as jt
-
-_PACKAGE = Path(__file__).resolve().parents[1]
-CSRC = _PACKAGE / "csrc" if (_PACKAGE / "csrc").is_dir() else _PACKAGE.parent / "csrc"
 
 # Jittor compiles with fast maths, which would move points across voxel borders and fold NaN checks away.
 CPU_FLAGS = "-std=c++17 -O3 -fno-fast-math -fno-math-errno -fno-trapping-math -ffp-contract=fast"

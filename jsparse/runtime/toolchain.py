@@ -10,6 +10,9 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import NamedTuple
 
+_PACKAGE = Path(__file__).resolve().parents[1]
+CSRC = _PACKAGE / "csrc" if (_PACKAGE / "csrc").is_dir() else _PACKAGE.parent / "csrc"
+
 BUILD_HOST_MODULE = "not built: run `pip install .` or `python setup.py develop` in the JSparse folder"
 
 _PYTHON = f"python3.{sys.version_info.minor}"
