@@ -8,7 +8,7 @@ SCRIPT = ROOT / "examples/completion.py"
 
 
 def test_completed_shapes_beat_partial_ones(data, tmp_path):
-    options = ("--limit", 400, "--epochs", 2, "--batch_size", 8, "--width", 8, "--output", tmp_path)
+    options = ("--limit", 800, "--epochs", 3, "--batch_size", 8, "--width", 8, "--output", tmp_path)
     output = output_of(SCRIPT, "--data_root", data, *options)
     after, before = map(float, re.search(r"(\S+) completed, (\S+) for the partial", output).groups())
     assert 0.45 < before < after
