@@ -64,6 +64,9 @@ def test_every_text_format_however_it_is_saved(read, suffix):
         "Scan 2024 05 03 north\n" + ROWS,
         "x,y,z\n" + CSV.replace("\n", "\nx,y,z\n", 1),
         "1\n" + ROWS.replace("\n", "\n2\n", 1),
+        "665 187,522\t5 648 349,895\t-1,5\n2,25\t3\t4\n-0,5\t0,125\t7\n",
+        "665187.522\t5648349.895\t\t-1.5\n2.25\t\t3\t4\n-0.5\t\t0.125\t7\n",
+        f"```csv\nx,y,z\n{CSV}```\n",
         '"x","y","z"\n"665187,522","5648349,895","-1,5"\n"2,25",3,4\n"-0,5","0,125",7\n',
         'x,y,z\n"665,187.522","5,648,349.895",-1.5\n2.25,3,4\n-0.5,0.125,7\n',
         "x;y;z\n665.187,522;5.648.349,895;-1,5\n2,25;3;4\n-0,5;0,125;7\n",
@@ -98,6 +101,17 @@ def test_unnamed_columns(read, rest, wanted):
     assert {name: array.tolist() for name, array in read(f"1 2 3 {rest}").attributes().items()} == wanted
 
 
+def test_blank_cells(read):
+    cloud = read("x,y,z,intensity,r,g,b,label\n1,2,3,,9,9,,4\n4,5,6,,9,9,,\n")
+    assert {name: array.tolist() for name, array in cloud.attributes().items()} == {"labels": [4, -1]}
+    with pytest.warns(UserWarning, match="dropped 1 of 4 points"):
+        assert read("\t1\t2\n" + ROWS.replace(" ", "\t")).xyz.tolist() == XYZ
+
+
+def test_spaces_between_colours_in_a_file_with_tabs(read):
+    assert read("1.5\t2\t3\t255 128 100\n").colors.tolist() == [[255, 128, 100]]
+
+
 def test_columns_whose_meaning_is_open(read):
     with pytest.warns(UserWarning, match="first 3 of 7 unnamed columns"):
         assert read("1 2 3 255 0 9 4").attributes() == {}
@@ -121,6 +135,7 @@ def test_columns_whose_meaning_is_open(read):
         (ROWS + "1 2", "line 4: expected 3 values, got 2.*truncated"),
         ("1 2\n" + ROWS, "line 1: expected 3 values, got 2"),
         ("1 2 oops\n" + ROWS, "line 1: expected a number, got 'oops'"),
+        ("about 1\t2\t3\n" + ROWS.replace(" ", "\t"), "line 1: expected 3 values, got 4"),
         ("1 2 3 oops\n" + ROWS, "line 1: expected 3 values, got 4"),
         ("x y z\n1 2 3_0\n" + ROWS, "line 2: expected a number"),
         ("4000000000\n" + ROWS, "claims 4000000000 points.*truncated"),

@@ -50,7 +50,7 @@ def _split(text: str, delimiter: str | None) -> list[str]:
 
 def _is_comment(text: str) -> bool:
     text = text.lstrip(' \t"')
-    return text.startswith(("#", "//", "%")) and not SPREADSHEET_ERROR.match(text)
+    return text.startswith(("#", "//", "%", "```")) and not SPREADSHEET_ERROR.match(text)
 
 
 def _count(text: str) -> int | None:
@@ -66,10 +66,10 @@ def _names(text: str) -> tuple[list[str], str | None] | None:
     return next((split for split in splits if has_positions(split[0])), None)
 
 
-def _layout(text: str) -> tuple[str | None, int] | None:
+def _layout(text: str, delimiters: Sequence[str | None]) -> tuple[str | None, int] | None:
     """The delimiter that makes most sense of a line and the number of cells, if that gives three numbers."""
     options = []
-    for rank, delimiter in enumerate(_DELIMITERS):
+    for rank, delimiter in enumerate(delimiters):
         cells = _split(text, delimiter)
         found = sum(map(is_number, cells))
         if found >= 3:
@@ -77,19 +77,34 @@ def _layout(text: str) -> tuple[str | None, int] | None:
     if not options:
         return None
     _, rank, width = min(options)
-    return _DELIMITERS[rank], width
+    return delimiters[rank], width
 
 
 def _is_data(text: str, delimiter: str | None, width: int) -> bool:
     """Damaged rows count too, so that they get an error and aren't skipped as titles."""
+    if delimiter is None and "\t" in text and _is_data(text, "\t", width):
+        return True
     numeric = [is_number(cell) for cell in _split(text, delimiter)]
     return not _is_comment(text) and sum(numeric) >= 2 and (all(numeric[:2]) or len(numeric) == width)
+
+
+def _needs_tabs(head: Sequence[str]) -> bool:
+    """Whether splitting at any white space would lose blank cells, or cut up numbers like 1 234.5."""
+    rows = [_split(text, "\t") for text in head if not _is_comment(text)]
+    rows = [row for row in rows if sum(map(is_number, row)) >= 2]
+    cells = [cell for row in rows for cell in row if cell]
+    if len(set(map(len, rows))) != 1 or len(rows[0]) < 3 or not all(map(is_number, cells)):
+        return False
+    if spaced := [cell for cell in cells if " " in cell]:
+        return any("." in cell or "," in cell for cell in spaced)  # otherwise they may be colours, as in 255 128 100
+    return len({sum(map(bool, row)) for row in rows}) > 1
 
 
 def _find_rows(lines: Sequence[Line]) -> tuple[int, list[str] | None, str | None]:
     """Where the rows start, the names of their columns if there is a header, and their delimiter."""
     head = [text for _, text in lines[:_HEAD]]
-    layouts = Counter(filter(None, (_layout(text) for text in reversed(head) if not _is_comment(text))))
+    delimiters = ("\t",) if _needs_tabs(head) else _DELIMITERS
+    layouts = Counter(filter(None, (_layout(text, delimiters) for text in reversed(head) if not _is_comment(text))))
     if not layouts:
         example = f": line {lines[-1][0]} is {quote(lines[-1][1])}" if lines else ""
         raise ValueError(f"expected rows of 3 or more numbers within the first {_HEAD} lines, but found none{example}")
@@ -143,6 +158,14 @@ def _cells(body: Sequence[Line], delimiter: str | None, names: Sequence[str] | N
     return [row[:width] for row in rows]
 
 
+def _without_blanks(fields: Fields) -> Fields:
+    """A column with no values counts as absent, and a point with no label as unlabelled."""
+    fields = {name: array for name, array in fields.items() if name == "xyz" or not np.isnan(array).all(0).any()}
+    if "labels" in fields:
+        fields["labels"] = np.where(np.isnan(fields["labels"]), -1, fields["labels"])
+    return fields
+
+
 def read(path: Path, columns: list[str] | None) -> Fields:
     lines = [line for line in lines_of(path.read_bytes()) if line[1].strip(_PADDING)]
     start, header, delimiter = _find_rows(lines)
@@ -172,4 +195,4 @@ def read(path: Path, columns: list[str] | None) -> Fields:
     if numbered and not titles and np.any(numbers % 1 > 0):
         warnings.warn(f"{path}: line {body[0][0]} numbers the columns, and is skipped", stacklevel=2)
         numbers = numbers[1:]
-    return from_columns(names or guess_names(path, numbers), numbers.T)
+    return _without_blanks(from_columns(names or guess_names(path, numbers), numbers.T))
