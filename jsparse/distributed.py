@@ -14,10 +14,10 @@ import numpy as np
 
 from jsparse.runtime.arguments import count
 from jsparse.runtime.arrays import to_var, wide_dtype
-from jsparse.runtime.ranks import add_all
+from jsparse.runtime.ranks import add_all, alone
 import jittor as jt
 
-__all__ = ["total", "weigh", "abort_on_error"]
+__all__ = ["total", "weigh", "abort_on_error", "alone"]
 
 
 def total(numbers: Any) -> np.ndarray:

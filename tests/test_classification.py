@@ -6,7 +6,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from helpers import ROOT, output_of, python
+from helpers import ROOT, mpirun, output_of, python
 
 SCRIPT = ROOT / "examples/MinkNet/classification_model40.py"
 SMALL = ("--width", 16, "--batch_size", 16, "--voxel_size", 0.1)
@@ -53,6 +53,16 @@ def test_resuming_with_workers_continues_the_same_run(shapes, tmp_path):
     assert not list(tmp_path.glob(".*"))
 
 
+def test_two_ranks_train_and_score_each_shape_once(tmp_path):
+    """One process then scores the checkpoint that they wrote."""
+    arguments = (SCRIPT, "--demo", *SMALL, "--limit", 161, "--epochs", 5)
+    ranks = mpirun(*arguments, "--num_workers", 1, cwd=tmp_path)
+    assert ranks.returncode == 0, ranks.stderr
+    first, *_, last = losses(ranks.stdout)
+    assert last < 0.85 * first
+    assert output_of(*arguments, "--resume", cwd=tmp_path).splitlines()[-1] == ranks.stdout.splitlines()[-1]
+
+
 def test_download(shapes, tmp_path):
     archive = shutil.make_archive(tmp_path / "archive", "zip", shapes.parent)
     output = output_of(SCRIPT, "--download", f"file://{archive}", *SMALL, "--epochs", 1, cwd=tmp_path)
@@ -65,7 +75,7 @@ def test_download(shapes, tmp_path):
         (["--voxel_size", 0], "--voxel_size: must be at least"),
         ([], "No ModelNet40 in data"),
         (["--download", "file:///no/such.zip"], "Can't fetch ModelNet40"),
-        (["--demo", "--resume", "missing.npz"], "Can't resume from missing.npz"),
+        (["--demo", "--resume", "missing.npz"], "Can't read the checkpoint missing.npz"),
     ],
 )
 def test_bad_arguments(tmp_path, arguments, message):

@@ -1,7 +1,7 @@
 """Checkpoints of a training run, as NumPy archives. Reading one runs no code from it.
 
-Format 1 has `run` (JSON: format, epochs done, settings, optimizer steps, loss scale), `model/KEY` for each entry of
-the state dict, and `m/KEY` and `values/KEY` for its two Adam moments.
+Format 1 has `run` (JSON: format, epochs done, settings, arguments, optimizer steps, loss scale), `model/KEY` for each
+entry of the state dict, and `m/KEY` and `values/KEY` for its two Adam moments.
 """
 
 from __future__ import annotations
@@ -9,6 +9,9 @@ from __future__ import annotations
 import json
 import os
 import zipfile
+import zlib
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -20,10 +23,10 @@ import jittor as jt
 FORMAT = 1
 
 
-def _arrays(model: jt.Module, optimizer: optim.AdamW) -> dict[str, jt.Var]:
+def _arrays(model: jt.Module, optimizer: optim.AdamW | None) -> dict[str, jt.Var]:
     arrays = {f"model/{key}": value for key, value in model.state_dict().items()}
     keys = {id(value): key for key, value in model.state_dict().items()}
-    for group in optimizer.param_groups:
+    for group in optimizer.param_groups if optimizer else ():
         for moment in ("m", "values"):
             arrays.update(
                 {f"{moment}/{keys[id(value)]}": state for value, state in zip(group["params"], group[moment])}
@@ -31,43 +34,52 @@ def _arrays(model: jt.Module, optimizer: optim.AdamW) -> dict[str, jt.Var]:
     return arrays
 
 
-def save(
-    path: Path,
-    model: jt.Module,
-    optimizer: optim.AdamW,
-    scaler: optim.LossScaler,
-    epochs: int,
-    settings: dict[str, Any],
-) -> None:
-    """Replaces `path` in one step, so that it always holds a whole checkpoint."""
-    run = {"format": FORMAT, "epochs": epochs, "settings": settings, "steps": optimizer.n_step}
+def save(path: Path, model: jt.Module, optimizer: optim.AdamW, scaler: optim.LossScaler, run: dict[str, Any]) -> None:
+    """Replaces `path` in one step, so that it always holds a whole checkpoint. Under MPI only rank 0 writes."""
+    if jt.rank:
+        return
+    run = {**run, "format": FORMAT, "steps": optimizer.n_step, "loss_scale": scaler.state_dict()}
     arrays = {key: value.numpy() for key, value in _arrays(model, optimizer).items()}
-    draft = path.with_name(f".{path.name}.partial")
+    draft = path.with_name(f".{path.name}.partial")  # the next save takes over one that a kill left behind
     try:
         with open(draft, "wb") as file:
-            np.savez(file, run=json.dumps({**run, "loss_scale": scaler.state_dict()}), **arrays)
+            np.savez(file, run=json.dumps(run), **arrays)
             file.flush()
             os.fsync(file.fileno())
         draft.replace(path)
+    except OSError as error:
+        raise SystemExit(f"Can't write {path}: {error}. An earlier checkpoint there is still whole.") from error
     finally:
         draft.unlink(missing_ok=True)
 
 
-def load(
-    path: Path, model: jt.Module, optimizer: optim.AdamW, scaler: optim.LossScaler, settings: dict[str, Any]
-) -> int:
-    """Restores a run that had the same `settings`, and returns the number of epochs that it had done."""
+@contextmanager
+def _open(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
     try:
-        with np.load(path) as archive:
-            stored = dict(archive)
-        run = json.loads(stored.pop("run").item())
-    except (OSError, ValueError, KeyError, EOFError, zipfile.BadZipFile) as error:
-        raise SystemExit(f"Can't resume from {path}: {error}") from error
-    if run["format"] > FORMAT:
-        raise SystemExit(f"{path} has format {run['format']}, and this version reads up to {FORMAT}: upgrade JSparse.")
-    if run["settings"] != settings:
-        raise SystemExit(f"{path} was trained with {run['settings']}, but this run has {settings}.")
-    arrays = _arrays(model, optimizer)
+        with open(path, "rb") as file, np.load(file) as archive:
+            yield archive
+    except OSError as error:
+        raise SystemExit(f"Can't read the checkpoint {path}: {error.strerror or error}.") from error
+    except (ValueError, TypeError, AttributeError, KeyError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+        raise SystemExit(f"{path} is damaged, or is no checkpoint of these examples: {error}.") from error
+
+
+def describe(path: Path) -> dict[str, Any]:
+    """The `run` of a checkpoint."""
+    with _open(path) as archive:
+        run = json.loads(archive["run"].item())
+        if run["format"] > FORMAT:
+            raise SystemExit(f"{path} has format {run['format']}, and this reads up to {FORMAT}: upgrade JSparse.")
+    return run
+
+
+def load(
+    path: Path, model: jt.Module, optimizer: optim.AdamW | None = None, scaler: optim.LossScaler | None = None
+) -> None:
+    """Restores the model, and the optimizer and scaler if they are given."""
+    run, arrays = describe(path), _arrays(model, optimizer)
+    with _open(path) as archive:
+        stored = {key: archive[key] for key in archive if key.startswith("model/") or (optimizer and key != "run")}
     misfits = [
         key
         for key in {*arrays, *stored}
@@ -77,6 +89,7 @@ def load(
         raise SystemExit(f"{path} doesn't fit this model, at {', '.join(sorted(misfits))}.")
     for key, value in arrays.items():
         value.update(jt.array(stored[key]))
-    optimizer.n_step = run["steps"]
-    scaler.load_state_dict(run["loss_scale"])
-    return run["epochs"]
+    if optimizer:
+        optimizer.n_step = run["steps"]
+    if scaler:
+        scaler.load_state_dict(run["loss_scale"])

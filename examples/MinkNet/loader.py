@@ -9,7 +9,9 @@ import numpy as np
 from minknet import voxelize
 from modelnet40 import Shapes
 
+from jsparse import distributed
 from jsparse.utils.collate import sparse_collate_fn
+import jittor as jt
 from jittor.dataset import Dataset
 
 
@@ -41,17 +43,24 @@ class Batches(Dataset):
         return sparse_collate_fn(batch)
 
 
+def scoring_batches(shapes: Shapes, voxel_size: float, batch_size: int) -> list[dict[str, Any]]:
+    """This MPI rank's share of the shapes. Jittor's own split would repeat some."""
+    with distributed.alone():
+        return list(Batches(shapes.take(slice(jt.rank, None, jt.world_size)), voxel_size, batch_size))
+
+
 class TrainingBatches(Batches):
     """The shuffled, augmented batches of several epochs, as one stream.
 
     A sample's randomness comes from the seed, its epoch and its place. So the stream is the same for any number of
-    workers, and after resuming.
+    workers, and after resuming. Under MPI, Jittor gives each rank an equal part of every batch.
     """
 
     def __init__(
         self, shapes: Shapes, voxel_size: float, batch_size: int, num_workers: int, epochs: range, seed: int
     ) -> None:
-        super().__init__(shapes, voxel_size, min(batch_size, len(shapes.labels)), num_workers)
+        largest = len(shapes.labels) // jt.world_size * jt.world_size
+        super().__init__(shapes, voxel_size, min(batch_size, largest), num_workers)
         self.epochs, self.seed, self.steps = epochs, seed, len(shapes.labels) // self.batch_size
         self.total_len = len(epochs) * self.steps * self.batch_size
 

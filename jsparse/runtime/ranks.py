@@ -42,7 +42,7 @@ def add_all(array: np.ndarray) -> np.ndarray:
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """Inside, Jittor's optimizers and data sets act as they do without MPI."""
+    """Inside, norms, optimizers and data sets act as they do without MPI."""
     before, jt.in_mpi = jt.in_mpi, False
     try:
         yield

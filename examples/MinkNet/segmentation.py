@@ -1,0 +1,162 @@
+"""Trains a network that labels each point of a scan, on the GPU if there is one, or labels a file with it.
+
+python examples/MinkNet/segmentation.py --train SemanticKITTI --val SemanticKITTI
+python examples/MinkNet/segmentation.py --train scans/train --val scans/val --voxel_size 0.5 --features colors
+python examples/MinkNet/segmentation.py --predict site.laz
+"""
+
+from __future__ import annotations
+
+import argparse
+import math
+import time
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+import jsparse.nn.functional as F
+from jsparse import distributed
+from jsparse.data import (
+    Augment,
+    ConfusionMatrix,
+    ScanFolder,
+    label_colors,
+    plot,
+    read_points,
+    scan_sample,
+    write_points,
+)
+from jsparse.data.samples import CHANNELS, count_channels
+import jittor as jt
+
+# isort: split
+import checkpoint
+import scans
+from arguments import at_least, parse, training_parser
+from segmenter import BACKBONES, Segmenter
+from training import Trainer, choose_device, say
+
+AUGMENT = Augment(rotate=180, scale=0.05, flip="xy")
+WEIGHT_DECAY = 0.01
+SCORED_TRAINING_SCANS = 100
+
+
+def parse_arguments() -> argparse.Namespace:
+    parser = training_parser(__doc__)
+    add, task = parser.add_argument, parser.add_mutually_exclusive_group(required=True).add_argument
+    task("--train", nargs="+", type=Path, metavar="PATH", help="labelled scans, folders of them, or SemanticKITTI")
+    task("--predict", type=Path, metavar="FILE", help="label FILE with the checkpoint at --save_path")
+    add("--val", nargs="+", type=Path, metavar="PATH", help="scans to score after each epoch")
+    add("--labels", choices=scans.LABELS, help="what the files' labels are; default kitti for BIN files, else plain")
+    add("--val_labels", choices=scans.LABELS, help="the same for --val, if they differ")
+    add("--ignore", nargs="+", type=int, default=[], metavar="LABEL", help="labels that mean unlabelled")
+    add("--columns", help='the columns of tables and arrays, as in "x y z label"')
+    add("--features", nargs="+", choices=list(CHANNELS), default=["ones", "xyz"], help="default ones xyz")
+    add("--model", choices=list(BACKBONES), default="unet", help="default %(default)s, which is SparseResUNet42")
+    add("--width", type=at_least(1 / 32, float), default=1.0, help="scales the channels; default %(default)s")
+    add("--repeat", type=at_least(1), default=1, help="passes over the scans in each epoch; default %(default)s")
+    add("--no_augment", action="store_true", help="don't turn, mirror and scale the scans")
+    add("--output", type=Path, default=Path("predictions"), help="the folder for --predict; default %(default)s")
+    parser.set_defaults(epochs=15, batch_size=2, lr=3e-3, voxel_size=0.05)
+    parser.set_defaults(save_path=Path("checkpoints/segmentation.npz"))
+    return parse(parser, "labels", "val_labels", "ignore", "features", "model", "width", "repeat", "no_augment")
+
+
+def build(settings: dict[str, Any]) -> Segmenter:
+    return Segmenter(settings["model"], count_channels(settings["features"]), len(settings["ids"]), settings["width"])
+
+
+def loss_of(model: Segmenter, batch: dict[str, Any]) -> jt.Var:
+    labelled = int((batch["label"].stored()[0] >= 0).sum())
+    return distributed.weigh(F.cross_entropy(model(batch["input"]), batch["label"]), labelled)
+
+
+def score(model: Segmenter, dataset: ScanFolder, classes: int) -> ConfusionMatrix:
+    """Over the labelled points, not the voxels."""
+    scores = ConfusionMatrix(classes)
+    for batch in dataset:
+        scores.update(model.classify(batch["input"])[batch["inverse"]], batch["point_label"])
+    scores.matrix = distributed.total(scores.matrix).astype(np.int64)
+    return scores
+
+
+def summary(scores: ConfusionMatrix) -> str:
+    return f"accuracy {100 * scores.accuracy:.2f}%  mIoU {100 * scores.miou:.2f}%"
+
+
+def train(args: argparse.Namespace) -> None:
+    groups = [scans.find(args.train, "train", args.labels)]
+    if args.val:
+        groups.append(scans.find(args.val, "val", args.val_labels or args.labels))
+    classes, label_maps = scans.classes_of(groups, args.ignore, args.columns)
+    # Survey coordinates need centring. A sweep's origin is its sensor, which is worth keeping.
+    sampling = {"voxel_size": args.voxel_size, "features": args.features, "center": groups[0].labels == "plain"}
+    settings = {**sampling, **classes._asdict(), "model": args.model, "width": args.width}
+    place = choose_device(args.seed)
+    model = build(settings)
+    trainer = Trainer(model, args, settings, WEIGHT_DECAY)
+
+    common = {**sampling, "columns": args.columns, "batch_size": args.batch_size, "num_workers": args.num_workers}
+    scoring = {**common, "per_point": True, "pad_ranks": False, "keep_numpy_array": True}
+    files, augment = groups[0].files, None if args.no_augment else AUGMENT
+    training = ScanFolder(
+        files * args.repeat, label_map=label_maps[0], augment=augment, seed=args.seed, shuffle=True, **common
+    )
+    validation = ScanFolder(groups[1].files, label_map=label_maps[1], **scoring) if args.val else None
+    say(f"{len(files)} training scans and {len(classes.ids)} classes, on {place}.")
+    say("The first step compiles the kernels unless they are cached, which takes a minute or two.")
+
+    start, scores = time.perf_counter(), None
+    for epoch in trainer.epochs:
+        training.epoch = epoch
+        loss = trainer.train(epoch, training, len(training), lambda batch: loss_of(model, batch))
+        scores = None if validation is None else score(model, validation, len(classes.ids))
+        scored = f"  validation {summary(scores)}" if scores else ""
+        say(f"epoch {epoch + 1}/{args.epochs}  loss {loss:.4f}{scored}  {time.perf_counter() - start:.0f} s")
+    training.terminate()
+
+    some = files[:: math.ceil(len(files) / SCORED_TRAINING_SCANS)]
+    fit = score(model, ScanFolder(some, label_map=label_maps[0], **{**scoring, "num_workers": 0}), len(classes.ids))
+    say(f"Points of {len(some)} training scans: {summary(fit)}")
+    if validation is not None:
+        scores = scores or score(model, validation, len(classes.ids))
+        validation.terminate()
+        say(f"Points of {len(validation.paths)} validation scans: {summary(scores)}")
+        ious = [f"{name} {100 * iou:.1f}%" for name, iou in zip(classes.names, scores.iou) if not np.isnan(iou)]
+        say(f"IoU: {', '.join(ious)}")
+
+
+def predict(args: argparse.Namespace) -> None:
+    """Writes the file's points, in their order and coordinates, with the label and colour of their class."""
+    source = args.resume or args.save_path
+    settings = checkpoint.describe(source)["settings"]
+    if settings.get("model") not in BACKBONES:
+        raise SystemExit(f"{source} was written by another script.")
+    cloud = read_points(args.predict, args.columns)
+    sample = scan_sample(cloud.replace(labels=None), settings["voxel_size"], settings["features"], settings["center"])
+    choose_device(args.seed)
+    model = build(settings)
+    checkpoint.load(source, model)
+    classes = model.classify(sample["input"])[sample["inverse"]]
+
+    points, picture = (args.output / f"{args.predict.stem}_labelled{suffix}" for suffix in (".ply", ".png"))
+    write_points(points, cloud, labels=np.array(settings["ids"])[classes], colors=label_colors(classes))
+    plot(cloud, picture, labels=classes, names=settings["names"], title=args.predict.name)
+    say(f"Labelled {len(cloud)} points: wrote {points} and {picture}.")
+
+
+def main() -> None:
+    args = parse_arguments()
+    try:
+        if args.train:
+            train(args)
+        elif not jt.rank:
+            predict(args)
+    except (ImportError, OSError, ValueError) as error:
+        raise SystemExit(f"Can't {'train' if args.train else 'predict'}: {error}.") from error
+
+
+if __name__ == "__main__":
+    with distributed.abort_on_error():
+        main()

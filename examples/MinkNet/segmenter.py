@@ -1,0 +1,32 @@
+"""A class for each voxel of a scan."""
+
+from __future__ import annotations
+
+import numpy as np
+
+import jsparse.nn as spnn
+from jsparse import SparseTensor
+from jsparse.backbones import SPVCNN, SparseResUNet42
+import jittor as jt
+from jittor import nn
+
+BACKBONES = {"unet": SparseResUNet42, "spvcnn": SPVCNN}
+
+
+class Segmenter(nn.Module):
+    """A backbone and a linear classifier. `width` scales the backbone's channels."""
+
+    def __init__(self, backbone: str, channels: int, classes: int, width: float) -> None:
+        super().__init__()
+        self.backbone = BACKBONES[backbone](in_channels=channels, width_multiplier=width)
+        self.classifier = spnn.Linear(int(self.backbone.decoder_channels[-1] * width), classes)
+
+    def execute(self, x: SparseTensor) -> SparseTensor:
+        features = self.backbone(x)
+        return self.classifier(features[-1] if isinstance(features, list) else features)
+
+    def classify(self, x: SparseTensor) -> np.ndarray:
+        """The likeliest class of each row."""
+        self.eval()
+        with jt.no_grad():
+            return self(x).values.numpy().argmax(1)
