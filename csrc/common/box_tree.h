@@ -42,6 +42,7 @@ struct BoxNode {
 
 template <class T>
 struct BoxTree {
+  Cloud<T> cloud;
   CloudOrder sorted;
   Leaf<T>* leaves;
   Array<BoxNode<T>*, kTreeLevels> nodes;  // those of level 0 have leaves as children
@@ -87,7 +88,7 @@ BoxTree<T> build_box_tree(Context& ctx, Cloud<T> cloud) {
         for (int axis = 0; axis < 3; ++axis) leaf.at[axis][i % kFanOut] = usable ? cloud.at(row, axis) : T(NAN);
         leaf.row[i % kFanOut] = row;
       });
-  BoxTree<T> tree{sorted, leaves, {}, -1};
+  BoxTree<T> tree{cloud, sorted, leaves, {}, -1};
   do {
     const BoxNode<T>* below = tree.top < 0 ? nullptr : tree.nodes[tree.top];
     tree.nodes[++tree.top] = ctx.scratch<BoxNode<T>>(ceil_div(children, kFanOut));

@@ -136,7 +136,7 @@ class JacobiSvd {
     for (int j = crew_.group; j < n; j += crew_.groups) {
       T *a = column(j), *v = a + v_at;
       const T aa = products(a, a, layout_.a_packs)[0], vv = products(v, v, layout_.packs - layout_.a_packs)[0];
-      if (!crew_.lane) squares_[j] = aa / vv, spare_[j] = vv;
+      if (!crew_.lane) squares_[j] = ratio(aa, vv), spare_[j] = vv;
     }
     crew_.sync();
     for (int j = crew_.rank; j < n; j += crew_.size) {
@@ -148,11 +148,11 @@ class JacobiSvd {
       T largest = 0;
       for (int i = 0; i < (wide ? layout_.m : n); ++i)
         largest = magnitude(signing[i]) > magnitude(largest) ? signing[i] : largest;
-      spare_[j] = (largest < 0 ? -1 : 1) / root(spare_[j]);
+      spare_[j] = (largest < 0 ? -1 : 1) * inverse_root(spare_[j]);
     }
     crew_.sync();
     for (int j = crew_.group; j < n; j += crew_.groups) {
-      const T for_v = spare_[j], for_a = squares_[j] > J::kShort ? for_v / root(squares_[j]) : 0;
+      const T for_v = spare_[j], for_a = squares_[j] > J::kShort ? ratio(for_v, root(squares_[j])) : 0;
       for (int i = crew_.lane; i < v_at + n; i += crew_.lanes) column(j)[i] *= i < v_at ? for_a : for_v;
     }
     crew_.sync();
@@ -188,7 +188,7 @@ class JacobiSvd {
       }
       crew_.sync();
     }
-    const T factor = 1 / root(products(target, target, layout_.a_packs)[0]);
+    const T factor = inverse_root(products(target, target, layout_.a_packs)[0]);
     crew_.sync();
     for (int i = crew_.rank; i < m; i += crew_.size) target[i] *= factor;
     crew_.sync();

@@ -31,7 +31,7 @@ struct Jacobi {
   }
 };
 
-// V is a number, or on the CPU a vector of them.
+// V is a number, or on the CPU a vector of them. Roots and ratios are correctly rounded, even under fast maths.
 template <class V>
 JS_INLINE V root(V value) {
   if constexpr (std::is_floating_point_v<V>)
@@ -39,6 +39,21 @@ JS_INLINE V root(V value) {
   else
     for (size_t i = 0; i < sizeof(V) / sizeof(value[0]); ++i) value[i] = std::sqrt(value[i]);
   return value;
+}
+
+template <class V>
+JS_INLINE V ratio(V value, V divisor) {
+  return value / divisor;
+}
+
+#ifdef __CUDA_ARCH__
+JS_INLINE float root(float value) { return __fsqrt_rn(value); }
+JS_INLINE float ratio(float value, float divisor) { return __fdiv_rn(value, divisor); }
+#endif
+
+template <class V>
+JS_INLINE V inverse_root(V value) {
+  return ratio(V{} + 1, root(value));
 }
 
 template <class V>
@@ -62,8 +77,8 @@ struct Rotation {
     const V spread = magnitude(yy - xx), opposite = yy < xx ? -2 * xy : 2 * xy;
     const V adjacent = spread + root(spread * spread + 4 * overlap);
     const V hypotenuse = root(adjacent * adjacent + 4 * overlap);
-    sine = needed ? opposite / hypotenuse : V{};
-    half_tangent = needed ? opposite / (hypotenuse + adjacent) : V{};
+    sine = needed ? ratio(opposite, hypotenuse) : V{};
+    half_tangent = needed ? ratio(opposite, hypotenuse + adjacent) : V{};
     large = needed & ((sine * sine > Jacobi<T>::kSlight) | (overlap > Jacobi<T>::kSlight * lengths));
   }
 

@@ -12,7 +12,7 @@ struct Search {
   int k;
   double radius;
   bool cosine;
-  bool skip_self;  // query q doesn't get row q
+  bool skip_self;  // the queries are the points, and query q doesn't get row q
 
   // Neighbours rank before this.
   template <class T>

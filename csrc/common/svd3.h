@@ -12,7 +12,7 @@ struct Triple {
   JS_INLINE V dot(const Triple& b) const { return x * b.x + y * b.y + z * b.z; }
   JS_INLINE Triple cross(const Triple& b) const { return {y * b.z - z * b.y, z * b.x - x * b.z, x * b.y - y * b.x}; }
   JS_INLINE Triple operator*(V factor) const { return {x * factor, y * factor, z * factor}; }
-  JS_INLINE Triple unit() const { return *this * (1 / root(dot(*this))); }
+  JS_INLINE Triple unit() const { return *this * inverse_root(dot(*this)); }
 
   template <class Mask>
   JS_INLINE Triple unless(Mask mask, const Triple& b) const {
@@ -71,7 +71,7 @@ class Svd3 {
     JS_INLINE void finish() {
       V largest = magnitude(v.y) > magnitude(v.x) ? v.y : v.x;
       largest = magnitude(v.z) > magnitude(largest) ? v.z : largest;
-      const V inverse = 1 / root(v.dot(v)), factor = largest < 0 ? -inverse : inverse;
+      const V inverse = inverse_root(v.dot(v)), factor = largest < 0 ? -inverse : inverse;
       a = a * factor, v = v * factor, square = a.dot(a);
     }
   };

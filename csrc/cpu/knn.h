@@ -48,6 +48,21 @@ struct Descent {
   }
 };
 
+// The k neighbours of the query before, in the same item, bound this one's. That saves most insertions if it is near.
+template <class T>
+void start_from(int before, int row, const Cloud<T>& x, const Search& search, Descent<T>& descent) {
+  const int* found = search.table + int64_t(before) * search.k;
+  if (found[search.k - 1] < 0) return;
+  Rank<T> worst{0, 0};
+  for (int j = 0; j < search.k; ++j) {
+    const int other = search.skip_self && found[j] == row ? before : found[j];
+    const Array<T, 3>& to = descent.query;
+    const T distance = squared_length(x.at(other, 0) - to[0], x.at(other, 1) - to[1], x.at(other, 2) - to[2]);
+    worst = greater(worst, Rank<T>::of(distance, other));
+  }
+  descent.list.expect(worst);
+}
+
 // Takes the queries in `order`, unless that is null.
 template <class T>
 void search_tree(Context& ctx, const BoxTree<T>& tree, const Cloud<T>& queries, const int* order,
@@ -60,6 +75,11 @@ void search_tree(Context& ctx, const BoxTree<T>& tree, const Cloud<T>& queries, 
       const int* range = tree.sorted.starts + queries.item(row);
       const Array<T, 3> query{queries.at(row, 0), queries.at(row, 1), queries.at(row, 2)};
       Descent<T> descent{tree, query, range[0], range[1] - 1, {room.mine(), search, row}};
+      if (const int before = i % kStep == 0 ? -1
+                             : order        ? order[i - 1]
+                                            : i - 1;
+          before >= 0 && queries.item(before) == queries.item(row))
+        start_from(before, row, tree.cloud, search, descent);
       if (range[0] < range[1] && queries.finite(row)) descent.visit(tree.top, 0);
       descent.list.write(search.table + int64_t(row) * search.k);
     }

@@ -17,6 +17,9 @@ class Shortlist {
   // Only ranks before this one can enter.
   Rank<T> worst() const { return worst_; }
 
+  // Says that at least k ranks will be offered that are no worse than this one.
+  void expect(Rank<T> rank) { worst_ = lesser(worst_, Rank<T>{rank.row + 1, rank.distance}); }
+
   JS_INLINE void offer(Rank<T> rank) {
     if (!(rank < worst_) || rank.row == skipped_) return;
     if (k_ > kMostSorted) return push(rank);

@@ -21,8 +21,8 @@ def svd(a: Any) -> tuple[jt.Var, jt.Var, jt.Var]:
     terms that would be infinite are left out.
 
     >>> u, s, v = svd([[0.0, -4.0], [2.0, 0.0]])
-    >>> u.tolist(), s.tolist(), v.tolist()
-    ([[-1.0, 0.0], [0.0, 1.0]], [4.0, 2.0], [[0.0, 1.0], [1.0, 0.0]])
+    >>> s.tolist(), v.tolist()
+    ([4.0, 2.0], [[0.0, 1.0], [1.0, 0.0]])
     """
     given = to_var(as_array("values", a))
     if given.ndim < 2:

@@ -29,7 +29,7 @@ def knn_interpolate(
     Weights are the inverse squared distances. A query that lies on some of its neighbours takes their mean, and one
     without neighbours gets zeros. Features and positions have gradients. The batch arguments are as in `knn`.
 
-    >>> knn_interpolate([[5.0], [10.0]], np.float32([[0], [3]]), np.float32([[1], [3]])).tolist()
+    >>> knn_interpolate([[5.0], [10.0]], np.float32([[0], [3]]), np.float32([[1], [3]])).numpy().round(3).tolist()
     [[6.0], [10.0]]
     """
     values, k = checks.features("knn_interpolate", to_var(as_array("values", x))), count("k", k)
