@@ -11,6 +11,7 @@ import laspy
 import lzf
 import numpy as np
 import pytest
+from helpers import output_of
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jsparse.data import PointCloud, read_points, sample_surface, write_points
@@ -162,7 +163,7 @@ def pcd(encoding, points=4):
         f"WIDTH {points}\nHEIGHT 1\nPOINTS {points}\nDATA {encoding.split()[0]}\n"
     )
     if encoding.startswith("ascii"):
-        columns[4] = packed.view("<f4") if "float" in encoding else packed
+        columns[4] = packed * 2.0**-149 if "float" in encoding else packed  # the float32 that has those bits
         body = "".join(" ".join(map(str, row)) + "\n" for row in np.column_stack(columns).astype(float)).encode()
     elif encoding == "binary":
         body = b"".join(column[row].tobytes() for row in range(4) for column in columns)
@@ -179,6 +180,13 @@ def test_pcd(saved, encoding):
     assert_array_equal(np.c_[cloud.xyz, cloud.colors, cloud.labels], np.c_[XYZ, RGB, [7, 8, 9, 300]])
     refused(saved("claims.pcd", pcd(encoding, 10**9)), "claims 1000000000 points")
     refused(saved("cut.pcd", pcd(encoding)[:-12]), "truncated|expected 8 values")
+
+
+def test_packed_colours_once_jittor_flushes_tiny_floats(saved):
+    """Loading an operator that was built with fast maths turns that on for the whole process."""
+    script = "import sys, jsparse.data, jittor; jittor.ones(3).sync()\n"
+    script += "print(jsparse.data.read_points(sys.argv[1]).colors.tolist())"
+    assert output_of("-c", script, saved("a.pcd", pcd("ascii float"))).splitlines()[-1] == str(RGB.tolist())
 
 
 def binary_ply(points=4, corners=4, start="ply\n"):

@@ -63,11 +63,19 @@ def _binary_columns(
     return columns
 
 
+def _float32_bits(numbers: np.ndarray) -> np.ndarray:
+    """Colours with little red are subnormal, and a cast flushes those to zero once Jittor has loaded an operator."""
+    subnormal = (numbers > 0) & (numbers < 2.0**-126)
+    return np.where(
+        subnormal, np.rint(numbers * 2.0**149).astype(np.uint32), numbers.astype(np.float32).view(np.uint32)
+    )
+
+
 def _unpack_colors(column: np.ndarray, from_text: bool) -> np.ndarray:
     """Three bytes within 32 bits. Text gives those bits as an integer, or as the float that they spell."""
     if from_text:
         integers = np.all(np.isnan(column) | ((column % 1 == 0) & (np.abs(column) < 2**32)))
-        column = column.astype(np.int64).astype(np.uint32) if integers else column.astype(np.float32)
+        column = column.astype(np.int64).astype(np.uint32) if integers else _float32_bits(column)
     if column.itemsize != 4:
         raise ValueError(f"expected a packed colour of 4 bytes, got {column.itemsize}")
     return np.ascontiguousarray(column).view(np.uint8).reshape(-1, 4)[:, 2::-1]
