@@ -184,7 +184,7 @@ def test_pcd(saved, encoding):
 
 def test_packed_colours_once_jittor_flushes_tiny_floats(saved):
     """Loading an operator that was built with fast maths turns that on for the whole process."""
-    script = "import sys, jsparse.data, jittor; jittor.ones(3).sync()\n"
+    script = "import sys, jsparse.data, jittor as jt; jt.flags.use_parallel_op_compiler = 0; (jt.ones(3) + 1).numpy()\n"
     script += "print(jsparse.data.read_points(sys.argv[1]).colors.tolist())"
     assert output_of("-c", script, saved("a.pcd", pcd("ascii float"))).splitlines()[-1] == str(RGB.tolist())
 
