@@ -11,10 +11,10 @@ using namespace jsparse;
 namespace {
 
 template <class T>
-using Positions = py::array_t<T, py::array::c_style>;
+using Contiguous = py::array_t<T, py::array::c_style>;
 
 template <int W, class T>
-Points<W, T> view(const Positions<T>& positions, const std::array<double, W - 1>& size) {
+Points<W, T> view(const Contiguous<T>& positions, const std::array<double, W - 1>& size) {
   if (positions.ndim() != 2 || positions.shape(1) < W - 1 || positions.shape(1) > W || !positions.shape(0) ||
       positions.shape(0) > INT32_MAX)
     throw py::value_error("positions must have 1 to 2^31 - 1 rows, and a column per axis after an optional batch");
@@ -24,7 +24,7 @@ Points<W, T> view(const Positions<T>& positions, const std::array<double, W - 1>
 }
 
 template <int W, class T>
-std::array<std::array<int, W>, 2> corners(const Positions<T>& positions, std::array<double, W - 1> size) {
+std::array<std::array<int, W>, 2> corners(const Contiguous<T>& positions, std::array<double, W - 1> size) {
   const Points<W, T> points = view<W>(positions, size);
   const py::gil_scoped_release unlocked;
   const auto sites = points.corners();
@@ -34,7 +34,7 @@ std::array<std::array<int, W>, 2> corners(const Positions<T>& positions, std::ar
 }
 
 template <int W, class T>
-py::tuple quantize(const Positions<T>& positions, std::array<double, W - 1> size, std::array<int, W> low,
+py::tuple quantize(const Contiguous<T>& positions, std::array<double, W - 1> size, std::array<int, W> low,
                    std::array<int, W> bits) {
   const Points<W, T> points = view<W>(positions, size);
   Packing<W> packing;
@@ -49,10 +49,23 @@ py::tuple quantize(const Positions<T>& positions, std::array<double, W - 1> size
   py::array_t<int> indices({voxels, py::ssize_t(points.columns)}), first(voxels), counts(voxels);
   {
     const py::gil_scoped_release unlocked;
-    sort_voxels(points, packing, keys, indices.mutable_data(), first.mutable_data(), inverse.mutable_data(),
-                counts.mutable_data());
+    describe_voxels(points, packing, keys, inverse.data(), indices.mutable_data(), first.mutable_data(),
+                    counts.mutable_data());
   }
   return py::make_tuple(indices, first, inverse, counts);
+}
+
+template <class T>
+py::array_t<T> merge(const Contiguous<T>& values, const Contiguous<int>& inverse, const Contiguous<int>& counts,
+                     bool average) {
+  if (values.ndim() != 2 || values.shape(0) != inverse.size()) throw py::value_error("values need one row per point");
+  py::array_t<T> merged({counts.size(), values.shape(1)});
+  {
+    const py::gil_scoped_release unlocked;
+    merge_values(values.data(), values.shape(0), values.shape(1), inverse.data(), counts.data(), counts.size(), average,
+                 merged.mutable_data());
+  }
+  return merged;
 }
 
 // The length of `size` and the type of the positions choose among the overloads.
@@ -68,5 +81,7 @@ PYBIND11_MODULE(_host, module) {
   define<4, float, double, int32_t>(module);
   define<3, float, double, int32_t>(module);
   define<5, float, double, int32_t>(module);
+  module.def("merge", &merge<float>, py::arg().noconvert(), py::arg(), py::arg(), py::arg());
+  module.def("merge", &merge<double>, py::arg().noconvert(), py::arg(), py::arg(), py::arg());
   module.attr("uses_sparsehash") = bool(JS_SPARSEHASH);
 }

@@ -1,7 +1,8 @@
-// Voxelizing on one thread, for data loaders. Memory grows with the voxels, apart from one int32 per point.
+// Voxelizing on one thread, for data loaders. Memory grows with the voxels, apart from two int32 per point.
 #pragma once
 
 #include <memory>
+#include <numeric>
 #include <vector>
 
 #include "common/site.h"
@@ -23,7 +24,7 @@ struct KeyHash {
 
 #if JS_SPARSEHASH
 struct KeyMap : google::dense_hash_map<uint64_t, int, KeyHash> {
-  KeyMap() { set_empty_key(~uint64_t(0)); }
+  explicit KeyMap(size_t expected) : dense_hash_map(expected) { set_empty_key(~uint64_t(0)); }
 };
 #else
 using KeyMap = std::unordered_map<uint64_t, int, KeyHash>;
@@ -59,47 +60,81 @@ struct Points {
   }
 };
 
-// Returns the distinct keys as they first occur, and sets numbers[point] to the place of its key among them.
-//
-// Each slab of space has its own map. Scans visit few slabs at a time, and a small map grows within the cache.
-template <int W, class T>
-std::vector<uint64_t> find_voxels(const Points<W, T>& points, const Packing<W>& packing, int* numbers) {
-  const int bits = packing.total_bits(), slab_bits = lesser(bits, bit_width(points.count >> 10));
-  const uint64_t mask = (uint64_t(1) << bits) - 1;
-  std::vector<KeyMap> slabs(size_t(1) << slab_bits);
-  std::vector<uint64_t> found;
-  constexpr int kBatch = 256;  // with the arithmetic out of the way, the cache misses of a batch overlap
-  uint64_t keys[kBatch];
-  for (int64_t first = 0; first < points.count; first += kBatch) {
-    const int count = lesser<int64_t>(kBatch, points.count - first);
-    for (int i = 0; i < count; ++i)
-      keys[i] = packing.pack(points.site(points.positions + (first + i) * points.columns)) & mask;
+// Appends the distinct keys of n > 0 points to `found`, sorted, and sets numbers[point] to the place of its key there.
+// The keys differ in their low `bits` only.
+template <class KeyOf>
+void number_slab(const int* points, int n, KeyOf key_of, int bits, int* numbers, std::vector<uint64_t>& found) {
+  constexpr int kBatch = 256;  // with the lookups out of the way, the cache misses of a batch overlap
+  KeyMap voxels(lesser(n, 1 << 14));
+  std::vector<uint64_t> distinct;
+  for (int first = 0; first < n; first += kBatch) {
+    uint64_t keys[kBatch];
+    const int count = lesser(kBatch, n - first);
+    for (int i = 0; i < count; ++i) keys[i] = key_of(points[first + i]);
     for (int i = 0; i < count; ++i) {
-      const auto [entry, added] = slabs[keys[i] >> (bits - slab_bits)].insert({keys[i], int(found.size())});
-      if (added) found.push_back(keys[i]);
-      numbers[first + i] = entry->second;
+      const auto [entry, added] = voxels.insert({keys[i], int(distinct.size())});
+      if (added) distinct.push_back(keys[i]);
+      numbers[points[first + i]] = entry->second;
     }
+  }
+  HeapContext ctx;
+  int *order = ctx.scratch<int>(distinct.size()), *rank = ctx.scratch<int>(distinct.size());
+  const uint64_t* sorted = sort(ctx, distinct.data(), distinct.size(), bits, order);
+  for (size_t i = 0; i < distinct.size(); ++i) rank[order[i]] = found.size() + i;
+  for (int i = 0; i < n; ++i) numbers[points[i]] = rank[numbers[points[i]]];
+  found.insert(found.end(), sorted, sorted + distinct.size());
+}
+
+// Returns the distinct keys, sorted, and sets inverse[point] to the place of its key among them.
+//
+// Points are taken one slab of space at a time, so that the map of the slab's voxels stays in the cache.
+template <int W, class T>
+std::vector<uint64_t> find_voxels(const Points<W, T>& points, Packing<W> packing, int* inverse) {
+  const int bits = packing.total_bits(), slab_bits = lesser(bits, bit_width(points.count >> 11));
+  const auto key_of = [=](int64_t point) {
+    Packing<W> unit = packing;
+    std::fill_n(unit.step.at, W, 1);  // as a constant, which spares the divisions
+    return unit.pack(points.site(points.positions + point * points.columns)) & ((uint64_t(1) << bits) - 1);
+  };
+  std::vector<int> ends(size_t(1) << slab_bits), order(points.count);
+  for (int64_t point = 0; point < points.count; ++point)
+    ++ends[inverse[point] = slab_bits ? key_of(point) >> (bits - slab_bits) : 0];
+  std::exclusive_scan(ends.begin(), ends.end(), ends.begin(), 0);
+  for (int64_t point = 0; point < points.count; ++point) order[ends[inverse[point]]++] = point;
+
+  std::vector<uint64_t> found;
+  int begin = 0;
+  for (const int end : ends) {
+    if (begin < end) number_slab(order.data() + begin, end - begin, key_of, bits - slab_bits, inverse, found);
+    begin = end;
   }
   return found;
 }
 
-// Sorts the voxels that find_voxels gave, describes each as common/quantize.h does, and renumbers `inverse`.
+// Describes each voxel that find_voxels gave, as common/quantize.h does.
 template <int W, class T>
-void sort_voxels(const Points<W, T>& points, const Packing<W>& packing, std::vector<uint64_t>& keys, int* indices,
-                 int* first, int* inverse, int* counts) {
-  HeapContext ctx;
-  const int64_t voxels = keys.size();
-  int *order = ctx.scratch<int>(voxels), *rank = ctx.scratch<int>(voxels);
-  const uint64_t* sorted = sort(ctx, keys.data(), voxels, packing.total_bits(), order);
-  for (int64_t voxel = 0; voxel < voxels; ++voxel) {
-    const Site<W> site = packing.unpack(sorted[voxel]);
-    std::copy_n(site.at + W - points.columns, points.columns, indices + voxel * points.columns);
-    rank[order[voxel]] = voxel, counts[voxel] = 0;
+void describe_voxels(const Points<W, T>& points, const Packing<W>& packing, const std::vector<uint64_t>& keys,
+                     const int* inverse, int* indices, int* first, int* counts) {
+  for (size_t voxel = 0; voxel < keys.size(); ++voxel) {
+    const Site<W> site = packing.unpack(keys[voxel]);
+    for (int c = W - points.columns; c < W; ++c) *indices++ = site[c];
+    counts[voxel] = 0;
   }
-  for (int64_t point = points.count - 1; point >= 0; --point) {
-    const int voxel = inverse[point] = rank[inverse[point]];
-    first[voxel] = point, ++counts[voxel];
+  for (int64_t point = points.count - 1; point >= 0; --point) first[inverse[point]] = point, ++counts[inverse[point]];
+}
+
+// Each voxel's sum of `values`, or with `average` its mean. Sums are taken in float64, in the order of the points.
+template <class T>
+void merge_values(const T* values, int64_t points, int64_t channels, const int* inverse, const int* counts,
+                  int64_t voxels, bool average, T* merged) {
+  std::vector<double> sums(voxels * channels);
+  for (int64_t point = 0; point < points; ++point) {
+    if (inverse[point] < 0 || inverse[point] >= voxels) throw std::out_of_range("a point's voxel doesn't exist");
+    for (int64_t c = 0; c < channels; ++c) sums[inverse[point] * channels + c] += values[point * channels + c];
   }
+  for (int64_t voxel = 0; voxel < voxels; ++voxel)
+    for (int64_t i = voxel * channels; i < (voxel + 1) * channels; ++i)
+      merged[i] = sums[i] / (average ? counts[voxel] : 1);
 }
 
 }  // namespace jsparse

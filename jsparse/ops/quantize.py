@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cache
+from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -34,16 +36,22 @@ def _packing(box: Box) -> Packing:
     return Packing.of(box, (1,) * (len(box.low) - 1))
 
 
-def _on_host(positions: np.ndarray, voxel_size: tuple[float, ...]) -> Voxels:
+@cache
+def _host_module() -> ModuleType:
     try:
         from jsparse import _host
     except ImportError as error:
         raise ImportError(f"JSparse's host module is {BUILD_HOST_MODULE}") from error
+    return _host
+
+
+def _on_host(positions: np.ndarray, voxel_size: tuple[float, ...]) -> Voxels:
+    host = _host_module()
     if positions.dtype not in (np.float32, np.int32):
         positions = positions.astype(np.float64, copy=False)
     positions = np.require(positions, requirements=("C", "ALIGNED"))
-    packing = _packing(Box(*map(tuple, _host.corners(positions, voxel_size))))
-    return Voxels(*_host.quantize(positions, voxel_size, packing.low, packing.bits))
+    packing = _packing(Box(*map(tuple, host.corners(positions, voxel_size))))
+    return Voxels(*host.quantize(positions, voxel_size, packing.low, packing.bits))
 
 
 def quantize(positions: Array, voxel_size: tuple[float, ...]) -> Voxels:
@@ -68,15 +76,12 @@ def _merged_dtype(dtype: str, mode: str) -> str:
 
 
 def _merge_on_host(values: np.ndarray, voxels: Voxels, mode: str, dtype: str) -> np.ndarray:
-    shape = (len(voxels.counts), values.shape[1])
     if dtype not in FLOATS:
-        merged = np.zeros(shape, dtype)
+        merged = np.zeros((len(voxels.counts), values.shape[1]), dtype)
         np.add.at(merged, voxels.inverse, values.astype(dtype))
         return merged
-    sums = np.empty(shape)
-    for c in range(shape[1]):
-        sums[:, c] = np.bincount(voxels.inverse, values[:, c], shape[0])
-    return (sums / voxels.counts[:, None] if mode == "average" else sums).astype(dtype)
+    values = np.require(values, np.float32 if values.dtype == np.float32 else np.float64, ("C", "ALIGNED"))
+    return _host_module().merge(values, voxels.inverse, voxels.counts, mode == "average").astype(dtype, copy=False)
 
 
 def merge(values: Array, voxels: Voxels, mode: str) -> Array:

@@ -24,9 +24,9 @@ def _check_alike(inputs: Sequence[SparseTensor]) -> None:
             ("stride", tensor.stride, inputs[0].stride),
             ("value of bounds", tensor.bounds, inputs[0].bounds),
             ("channel count", values.shape[1], first.shape[1]),
-            ("dtype", str(values.dtype), str(first.dtype)),
+            ("dtype", values.dtype, first.dtype),
         ):
-            if got != wanted:
+            if got is not wanted and str(got) != str(wanted):
                 raise ValueError(f"items must have one {name}, but item 0 has {wanted} and item {position} has {got}")
         if values.shape[0] != indices.shape[0]:
             raise ValueError(f"item {position} has {values.shape[0]} values and {indices.shape[0]} indices")
