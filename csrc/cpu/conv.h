@@ -7,6 +7,7 @@
 #include "common/conv.h"
 #include "common/pairs.h"
 #include "cpu/microkernel.h"
+#include "cpu/row_blocks.h"
 #include "cpu/workspace.h"
 
 namespace jsparse {
@@ -29,10 +30,11 @@ class CpuConv {
     // Long blocks reuse each tap's weights more; short ones fit the cache and keep every thread busy.
     const int64_t fitting = greater<int64_t>(256, (lists.pairs ? 256 << 10 : 32 << 10) / (width_ * sizeof(T)));
     const int64_t rounds = ceil_div(lists.stride, fitting * omp_get_max_threads());
-    const int64_t block = greater<int64_t>(48, ceil_div(lists.stride, rounds * omp_get_max_threads()));
-    const PerThread<T> workspace(ctx, block * width_);
-    run_tasks(ceil_div(lists.stride, block), [&](int64_t task) {
-      const int first = task * block, rows = lesser(block, lists.stride - first);
+    const int longest = lesser(2 * fitting, round_up(lists.stride, 48));
+    const auto starts = cut_rows(lists, lesser(rounds * omp_get_max_threads(), ceil_div(lists.stride, 48)), longest);
+    const PerThread<T> workspace(ctx, int64_t(longest) * width_);
+    run_tasks(starts.size() - 1, [&](int64_t task) {
+      const int first = starts[task], rows = starts[task + 1] - first;
       T* sums = workspace.mine();
       std::fill_n(sums, int64_t(rows) * width_, T(0));
       for (int tap = 0; tap < lists.taps; ++tap)

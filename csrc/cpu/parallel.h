@@ -18,11 +18,12 @@ void run_tasks(int64_t tasks, F f) {
 
 template <class F>
 void for_each(Context&, int lists, int64_t n, F f) {
-  run_tasks(ceil_div(n, kGrain), [&](int64_t task) {
+  const int64_t step = greater<int64_t>(256, kGrain / greater(lists, 1));
+  run_tasks(ceil_div(n, step), [&](int64_t task) {
     const F local = f;
-    const int64_t end = lesser(n, (task + 1) * kGrain);
+    const int64_t end = lesser(n, (task + 1) * step);
     for (int list = 0; list < lists; ++list)
-      for (int64_t i = task * kGrain; i < end; ++i) local(list, i);
+      for (int64_t i = task * step; i < end; ++i) local(list, i);
   });
 }
 
