@@ -1,7 +1,7 @@
 // A ring of shared-memory stages between warps that copy and warps that multiply, on sm_90.
 //
 // Each stage has two barriers. `full` completes when the copies into it have landed, and `empty` when every consumer
-// warp has let go of it. Each thread keeps its own position in the ring.
+// has let go of it. Each thread keeps its own position in the ring.
 #pragma once
 
 #include "cuda/warp.cuh"
@@ -21,13 +21,14 @@ class Pipeline {
  public:
   static constexpr int kSharedBytes = Stages * (StageBytes + 16);
 
-  // The whole block constructs it. `arrivals` counts each `commit` and `copy_bulk` of one stage.
-  JS_DEVICE Pipeline(int arrivals, int consumer_warps) {
+  // The whole block constructs it. `arrivals` counts each `commit` and `copy_bulk` of one stage, and `consumers`
+  // the warps that `release` it or the threads that `release_own` it.
+  JS_DEVICE Pipeline(int arrivals, int consumers) {
     extern __shared__ __align__(1024) char stages[];
     base_ = __cvta_generic_to_shared(stages);
     if (threadIdx.x < 2 * Stages)
       asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(base_ + Stages * StageBytes + 8 * threadIdx.x),
-                   "r"(threadIdx.x % 2 ? consumer_warps : arrivals)
+                   "r"(threadIdx.x % 2 ? consumers : arrivals)
                    : "memory");
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
     __syncthreads();
@@ -62,13 +63,24 @@ class Pipeline {
     return base_ + stage_ * StageBytes;
   }
 
+  // Consumer: for a warp whose wgmma has finished with the stage.
   JS_DEVICE void release() {
     __syncwarp();
-    if (lane_id() == 0) asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(full() + 8) : "memory");
+    if (lane_id() == 0) arrive(full() + 8);
+    advance();
+  }
+
+  // Consumer: for a thread that read the stage with its own loads.
+  JS_DEVICE void release_own() {
+    arrive(full() + 8);
     advance();
   }
 
  private:
+  static JS_DEVICE void arrive(uint32_t barrier) {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
+  }
+
   JS_DEVICE uint32_t full() const { return base_ + Stages * StageBytes + 16 * stage_; }
 
   JS_DEVICE void advance() {

@@ -71,7 +71,7 @@ __global__ void __launch_bounds__(kThreads) for_each_window_kernel(const __grid_
 template <int V, class F>
 void for_each_window(Context& ctx, Table table, int channels, F f) {
   const uint32_t packs = channels / V;
-  const int shift = bit_width(std::clamp<int>(4 * kThreads / packs, 8, kThreads)) - 1;
+  const int shift = bit_width(std::clamp<int>(8 * kThreads / packs, 8, kThreads)) - 1;
   const int bytes = (lesser(table.taps, kStagedTaps) << shift) * sizeof(int);
   launch<for_each_window_kernel<V, F>>(ctx, {dim3(ceil_div(table.targets, 1 << shift)), kThreads, bytes}, table, packs,
                                        shift, f);

@@ -14,7 +14,7 @@ template <class Shape>
 __global__ void __launch_bounds__(Shape::kThreads, Shape::kResident)
     weight_grad_hopper_kernel(const __grid_constant__ WeightGradJob<typename Shape::T> job) {
 #if JS_HOPPER
-  typename Shape::Ring ring(128, Shape::kConsumers);
+  typename Shape::Ring ring(128, Shape::kReleases);
   await_inputs();
   const int index = blockIdx.x / job.blocks(), block = blockIdx.x % job.blocks();
   const int input = block / job.output_blocks * Shape::kInputs, output = block % job.output_blocks * Shape::kOutputs;
@@ -86,7 +86,7 @@ struct GatheredPairs {
 template <class T, int In, int Out, int Resident>
 struct HopperWeightGrad : GatheredPairs<T, In, Out, Resident> {
   using Base = GatheredPairs<T, In, Out, Resident>;
-  static constexpr int kConsumers = In / 16, kThreads = 32 * kConsumers + 128;
+  static constexpr int kConsumers = In / 16, kReleases = kConsumers, kThreads = 32 * kConsumers + 128;
 
   static void run(Context& ctx, const WeightGradJob<T>& job) {
     launch<weight_grad_hopper_kernel<HopperWeightGrad>>(
@@ -122,7 +122,7 @@ template <int In, int Out, int WarpsIn, int WarpsOut, int Resident>
 struct HopperTf32WeightGrad : GatheredPairs<float, 32 * In * WarpsIn, 32 * Out * WarpsOut, Resident> {
   using Base = GatheredPairs<float, 32 * In * WarpsIn, 32 * Out * WarpsOut, Resident>;
   using M = Mma<float, false>;
-  static constexpr int kConsumers = WarpsIn * WarpsOut, kThreads = 32 * kConsumers + 128;
+  static constexpr int kConsumers = WarpsIn * WarpsOut, kReleases = 32 * kConsumers, kThreads = 32 * kConsumers + 128;
 
   static void run(Context& ctx, const WeightGradJob<float>& job) {
     launch<weight_grad_hopper_kernel<HopperTf32WeightGrad>>(
@@ -159,7 +159,7 @@ struct HopperTf32WeightGrad : GatheredPairs<float, 32 * In * WarpsIn, 32 * Out *
         }
         M::run(sums, a, b);
       }
-      ring.release();
+      ring.release_own();
     }
     job.store_permuted(sums, share, input + 32 * x_panel, output + 32 * dy_panel);
   }
