@@ -5,6 +5,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import product
 from typing import Any, Callable, NamedTuple
 
@@ -76,6 +77,7 @@ def cpu_cases(suite: str) -> Iterator[Case]:
 _NOISE = np.random.default_rng(0).standard_normal(1_000_003, np.float32).astype(np.float16).astype(np.float32)
 
 
+@lru_cache(maxsize=4)
 def noise(*shape: int, start: int = 0) -> np.ndarray:
     """Normal values that float16 holds exactly. They repeat with a prime period, which is quicker than drawing more."""
     return np.resize(np.roll(_NOISE, start), shape)

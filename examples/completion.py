@@ -53,10 +53,10 @@ class Completer(nn.Module):
 
     def execute(self, partial: SparseTensor, whole: SparseTensor | None = None) -> tuple[SparseTensor, list[jt.Var]]:
         """The completed shapes. Given the `whole` ones, also each level's loss; their sites then survive pruning."""
-        skips, targets, losses = [self.stem(partial)], [whole], []
+        skips, targets, losses = [self.stem(partial)], [] if whole is None else [whole], []
         for encoder in self.encoders:
             skips.append(encoder(skips[-1]))
-        while whole is not None and len(targets) < LEVELS:
+        while targets and len(targets) < LEVELS:
             targets.append(F.max_pool3d(targets[-1], 2))
         x = self.spread(skips.pop())
         for level in reversed(range(LEVELS)):
@@ -64,7 +64,7 @@ class Completer(nn.Module):
             logits = self.scores[level](x).values
             # A voxel raises the expected IoU once its chance passes about a third.
             keep = (logits[:, 1] - logits[:, 0] > -math.log(2)) | is_in(x, skips[level])
-            if whole is not None:
+            if targets:
                 truth = is_in(x, targets[level])
                 losses.append(F.cross_entropy(logits, truth.int32()))
                 keep = keep | truth
@@ -137,7 +137,7 @@ def main() -> None:
         history = []
         for partial, whole in pairs(train, args.batch_size, rng):
             optimizer.lr = 5e-3 * (1 - optimizer.n_step / steps)
-            loss = sum(model(partial, whole)[1])
+            loss = jt.concat(model(partial, whole)[1]).sum()
             history.append(float(loss.item()))
             optimizer.step(loss)
         print(f"epoch {epoch + 1}/{args.epochs}  loss {np.mean(history):.4f}  {time.perf_counter() - start:.0f} s")

@@ -34,6 +34,7 @@ def training_parser(description: str | None, least_batch: int = 1) -> argparse.A
     add("--voxel_size", type=at_least(1e-6, float), help="default %(default)s")
     add("--num_workers", type=at_least(0), default=workers, help="loader processes; default %(default)s")
     add("--save_path", type=Path, help="the checkpoint's file or folder; default %(default)s")
+    add("--save_interval", type=at_least(0, float), default=30, help="least seconds between saves; default %(default)s")
     add("--resume", nargs="?", type=Path, const=True, metavar="PATH", help="continue from PATH, or from --save_path")
     add("--seed", type=at_least(0), default=0)
     add("--amp", action="store_true", help="float16 features, with loss scaling")

@@ -17,11 +17,12 @@ from jittor.dataset import Dataset
 
 def augment(points: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Drops some points, then mirrors, stretches and shifts the rest."""
-    points = points[rng.random(len(points)) < rng.uniform(0.7, 1.1)]
+    axes = points.T.compress(rng.random(len(points)) < rng.uniform(0.7, 1.1), 1)  # NumPy is quicker along long rows
     if rng.random() < 0.5:
-        points = points[:, ::-1]
+        axes = axes[::-1]
     mirror = np.where(rng.random(3) < (0.5, 0, 0.5), -1, 1)
-    return (points * (rng.uniform(0.75, 1.25, 3) * mirror) + rng.uniform(-0.1, 0.1, 3)).astype(np.float32)
+    scale, shift = rng.uniform(0.75, 1.25, 3) * mirror, rng.uniform(-0.1, 0.1, 3)
+    return (axes * scale[:, None] + shift[:, None]).astype(np.float32).T
 
 
 @lru_cache(maxsize=2)

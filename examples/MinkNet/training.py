@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import math
+import time
 from collections.abc import Iterable
 from typing import Any, Callable
 
@@ -58,7 +59,7 @@ class Trainer:
         done = self._resume() if args.resume else 0
         if distributed.total(done) != done * jt.world_size:
             raise SystemExit("The ranks found different checkpoints: keep them in a folder that all machines share.")
-        self.epochs = range(done, args.epochs)
+        self.epochs, self._saved_at = range(done, args.epochs), -math.inf
 
     def _resume(self) -> int:
         path = self.args.resume
@@ -70,21 +71,28 @@ class Trainer:
         return run["epochs"]
 
     def train(self, epoch: int, batches: Iterable[Any], steps: int, loss_of: Callable[[Any], jt.Var]) -> float:
-        """Runs one epoch of `steps` batches, saves a checkpoint, and returns the mean loss."""
+        """Runs one epoch of `steps` batches, saves a checkpoint if one is due, and returns the mean loss."""
         args, losses = self.args, []
+        loss: jt.Var | None = None
         self.model.train()
         jt.set_seed((args.seed * 100_003 + jt.rank * 10_007) % 2**30 + epoch)
         progress = tqdm(batches, f"epoch {epoch + 1}", steps, leave=False, disable=True if jt.rank else None)
         for step, batch in enumerate(progress):
+            if loss is not None:  # read only now, so that a GPU ran the last step while this batch was fetched
+                losses.append(loss.item())
+                progress.set_postfix_str(f"loss {losses[-1]:.3f}", refresh=False)
             self.optimizer.lr = args.lr * schedule((epoch + (step + 0.5) / steps) / args.epochs)
             with jsparse.autocast("float16" if args.amp else None):
                 loss = loss_of(batch)
-            losses.append(loss.item())
             if args.amp:
                 self.scaler.step(self.optimizer, loss)
             else:
                 self.optimizer.step(loss)
-            progress.set_postfix_str(f"loss {losses[-1]:.3f}", refresh=False)
-        run = {"epochs": epoch + 1, "settings": self.settings, "arguments": args.remembered}
-        checkpoint.save(args.save_path, self.model, self.optimizer, self.scaler, run)
+            jt.sync_all()
+        if loss is not None:
+            losses.append(loss.item())
+        if epoch + 1 == args.epochs or time.monotonic() - self._saved_at >= args.save_interval:
+            run = {"epochs": epoch + 1, "settings": self.settings, "arguments": args.remembered}
+            checkpoint.save(args.save_path, self.model, self.optimizer, self.scaler, run)
+            self._saved_at = time.monotonic()
         return float(distributed.total(np.mean(losses))) / jt.world_size
