@@ -57,7 +57,7 @@ _EXPORTS = {
     "backend": "runtime.scopes",
     "precision": "runtime.scopes",
 }
-_PACKAGES = ("backbones", "convert", "data", "distributed", "linalg", "nn", "optim", "utils")
+_PACKAGES = ("backbones", "convert", "data", "distributed", "fields", "linalg", "nn", "optim", "utils")
 
 
 def __getattr__(name: str) -> Any:

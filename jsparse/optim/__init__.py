@@ -1,6 +1,23 @@
-"""Drop-in replacements for Jittor's optimizers that update all parameters in a few launches, and loss scaling."""
+"""Optimizers: replacements for Jittor's that take a few launches, further rules, wrappers, and loss scaling."""
 
+from jsparse.optim.adaptive import AdaBound, Novograd
 from jsparse.optim.loss_scaler import LossScaler
+from jsparse.optim.nesting import EMA, Average, Batched, Composite, ExponentialDecay, Lookahead
 from jsparse.optim.optimizers import SGD, Adam, AdamW
+from jsparse.optim.shampoo import Shampoo
 
-__all__ = ["SGD", "Adam", "AdamW", "LossScaler"]
+__all__ = [
+    "SGD",
+    "Adam",
+    "AdamW",
+    "AdaBound",
+    "Novograd",
+    "Shampoo",
+    "Average",
+    "EMA",
+    "Batched",
+    "Composite",
+    "ExponentialDecay",
+    "Lookahead",
+    "LossScaler",
+]

@@ -1,0 +1,176 @@
+"""Reads tiny-cuda-nn's JSON into encodings, networks, losses and optimizers."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import os
+from collections.abc import Mapping
+from itertools import accumulate
+from pathlib import Path
+from typing import Any, Callable
+
+from jsparse import optim
+from jsparse.fields import checks, encodings, losses
+from jsparse.fields.grid import Grid
+from jsparse.fields.model import TrainableModel
+from jsparse.fields.networks import CutlassMLP, FullyFusedMLP, NetworkWithInputEncoding
+from jsparse.optim.optimizers import FusedOptimizer
+from jsparse.runtime.arguments import count
+import jittor as jt
+
+Config = Mapping[str, Any]
+
+_GRIDS = {"Grid": "Hash", "HashGrid": "Hash", "DenseGrid": "Dense", "TiledGrid": "Tiled"}
+_ENCODINGS = ("Identity", "Frequency", "TriangleWave", "OneBlob", "SphericalHarmonics", "Composite", *_GRIDS)
+_NETWORKS = {"FullyFusedMLP": FullyFusedMLP, "CutlassMLP": CutlassMLP, "MLP": FullyFusedMLP}
+_LOSSES = {loss.__name__: loss for loss in losses.Loss.__subclasses__()}
+_WRAPPERS = ("Average", "EMA", "Batched", "ExponentialDecay", "Lookahead")
+
+_MOMENTS = {
+    "learning_rate": 1e-3,
+    "beta1": 0.9,
+    "beta2": 0.999,
+    "epsilon": 1e-8,
+    "relative_decay": 0.0,
+    "absolute_decay": 0.0,
+}
+_SHAMPOO = {
+    "beta3": 0.9,
+    "beta_shampoo": 0.9,
+    "identity": 0.01,
+    "cg_on_momentum": True,
+    "frobenius_normalization": True,
+}
+_RULES: dict[str, dict[str, Any]] = {
+    "Adam": {**_MOMENTS, "l2_reg": 1e-8, "adabound": False},
+    "Novograd": _MOMENTS,
+    "SGD": {"learning_rate": 1e-3, "l2_reg": 1e-8},
+    "Shampoo": {**_MOMENTS, "beta2": 0.99, "l2_reg": 1e-5, **_SHAMPOO},
+}
+
+
+def _section(what: str, config: object) -> Config:
+    if not isinstance(config, Mapping):
+        raise TypeError(f"the configuration of the {what} must be a JSON object, got {config!r}")
+    return config
+
+
+def _otype(what: str, config: object, default: str, names: Any) -> str:
+    return checks.choose(f"{what} otype", _section(what, config).get("otype", default), names)
+
+
+def _defaults(maker: Callable[..., Any]) -> dict[str, Any]:
+    parameters = inspect.signature(maker).parameters.values()
+    return {p.name: p.default for p in parameters if p.default is not p.empty and p.name != "n_input_dims"}
+
+
+def _read(otype: str, config: Config, defaults: Config) -> dict[str, Any]:
+    """The defaults, overridden by values of their own kind."""
+    values = dict(defaults)
+    for key, value in config.items():
+        if key == "otype":
+            continue
+        if key not in defaults:
+            raise checks.unknown(f"{otype} key", key, ["otype", *defaults])
+        kind = type(defaults[key])
+        if kind is int and isinstance(value, float) and value.is_integer():
+            value = int(value)
+        allowed = {float: (int, float), dict: Mapping, list: (list, tuple)}.get(kind, kind)
+        if not isinstance(value, allowed) or isinstance(value, bool) != (kind is bool):  # type: ignore[arg-type]
+            raise TypeError(f"{key} of {otype} must be of type {kind.__name__}, got {value!r}")
+        values[key] = value
+    return values
+
+
+def _shares(nested: list[Any], key: str, total: int) -> list[tuple[int, Config]]:
+    """Each nested configuration without `key`, and its share of `total`. One may leave it out and take the rest."""
+    sizes = [count(key, part[key]) if key in _section("Composite's part", part) else 0 for part in nested]
+    rest = total - sum(sizes)
+    if not sizes or sizes.count(0) > 1 or rest < 0 or (rest and 0 not in sizes):
+        raise ValueError(f"{key} must add up to {total} over a Composite, where one part may omit it, got {sizes}")
+    shares = [(size or rest, {k: v for k, v in part.items() if k != key}) for size, part in zip(sizes, nested)]
+    return [share for share in shares if share[0]]
+
+
+def create_encoding(n_input_dims: int, config: Config) -> encodings.Encoding:
+    otype = _otype("encoding", config, "OneBlob", _ENCODINGS)
+    if otype == "Composite":
+        values = _read(otype, config, {"nested": [], "reduction": "Concatenation"})
+        parts = _shares(values["nested"], "n_dims_to_encode", count("n_input_dims", n_input_dims))
+        return encodings.Composite([create_encoding(*part) for part in parts], values["reduction"])
+    if otype in _GRIDS:
+        values = _read(otype, config, {**_defaults(Grid), "type": _GRIDS[otype], "hash": "CoherentPrime"})
+        checks.choose("hash", values.pop("hash"), ["CoherentPrime"])
+        return Grid(n_input_dims, **values)
+    maker = getattr(encodings, otype)
+    return maker(n_input_dims, **_read(otype, config, _defaults(maker)))
+
+
+def create_network(n_input_dims: int, n_output_dims: int, config: Config) -> CutlassMLP:
+    otype = _otype("network", config, "MLP", _NETWORKS)
+    return _NETWORKS[otype](n_input_dims, n_output_dims, **_read(otype, config, _defaults(CutlassMLP.__init__)))
+
+
+def create_loss(config: Config) -> losses.Loss:
+    otype = _otype("loss", config, "RelativeL2", _LOSSES)
+    _read(otype, config, {})
+    return _LOSSES[otype]()
+
+
+def _composite_optimizer(matrices: list[jt.Var], tables: list[jt.Var], config: Config) -> FusedOptimizer:
+    ends = [0, *accumulate(var.numel() for var in matrices + tables)]
+    nested, first, split = [], 0, len(matrices)
+    for size, part in _shares(_read("Composite", config, {"nested": []})["nested"], "n_params_to_optimize", ends[-1]):
+        if ends[first] + size not in ends:
+            raise ValueError(
+                f"n_params_to_optimize must end with a parameter, at one of {ends[1:]}, got {ends[first] + size}"
+            )
+        last = ends.index(ends[first] + size)
+        nested.append(
+            create_optimizer(matrices[first:last], tables[max(first - split, 0) : max(last - split, 0)], part)
+        )
+        first = last
+    return optim.Composite(nested)
+
+
+def create_optimizer(matrices: list[jt.Var], tables: list[jt.Var], config: Config) -> FusedOptimizer:
+    """An optimizer for a network's weights and an encoding's tables.
+
+    Adam and Shampoo give tables no `l2_reg`, and leave alone the entries whose gradient is zero.
+    """
+    otype = _otype("optimizer", config, "Adam", [*_RULES, *_WRAPPERS, "Composite"])
+    if otype == "Composite":
+        return _composite_optimizer(matrices, tables, config)
+    if otype in _WRAPPERS:
+        wrapper = getattr(optim, otype)
+        values = _read(otype, config, {**_defaults(wrapper), "nested": {}})
+        return wrapper(create_optimizer(matrices, tables, values.pop("nested")), **values)
+    values = _read(otype, config, _RULES[otype])
+    rate = checks.finite("learning_rate", values.pop("learning_rate"))
+    if otype == "SGD":
+        return optim.SGD(matrices + tables, rate, weight_decay=values["l2_reg"])
+    values["eps"], values["betas"] = values.pop("epsilon"), (values.pop("beta1"), values.pop("beta2"))
+    if otype == "Novograd":
+        return optim.Novograd(matrices + tables, rate, **values)
+    values["weight_decay"] = values.pop("l2_reg")
+    groups: list[dict[str, Any]] = [{"params": matrices}, {"params": tables, "weight_decay": 0, "lazy": True}]
+    groups = [group for group in groups if group["params"]]
+    if otype == "Shampoo":
+        return optim.Shampoo(groups, rate, **values)
+    return optim.AdaBound(groups, rate, bounded=values.pop("adabound"), **values)
+
+
+def create_from_config(
+    n_input_dims: int, n_output_dims: int, config: Config | str | os.PathLike[str], dtype: str | None = None
+) -> TrainableModel:
+    """A model from the sections `encoding`, `network`, `loss` and `optimizer`: in a dict, JSON text or a JSON file."""
+    if isinstance(config, (str, os.PathLike)):
+        config = json.loads(config if isinstance(config, str) and "{" in config else Path(config).read_text())
+    sections = _read(
+        "model", _section("model", config), {name: {} for name in ("encoding", "network", "loss", "optimizer")}
+    )
+    loss, encoding = create_loss(sections["loss"]), create_encoding(n_input_dims, sections["encoding"])
+    network = create_network(encoding.n_output_dims, n_output_dims, sections["network"])
+    optimizer = create_optimizer(network.matrices(), list(encoding.parameters()), sections["optimizer"])
+    return TrainableModel(NetworkWithInputEncoding(encoding, network), loss, optimizer, dtype)

@@ -1,0 +1,93 @@
+"""The multiresolution grid of Instant NGP."""
+
+from __future__ import annotations
+
+import math
+from enum import Enum
+
+import numpy as np
+
+from jsparse.backends.field_records import LEVEL, GridLayout, Interpolation
+from jsparse.fields import checks
+from jsparse.fields.encodings import Addresses, Encoding
+from jsparse.ops.encodings import grid_encode
+from jsparse.runtime.arguments import count
+from jsparse.runtime.arrays import to_var
+import jittor as jt
+
+MAX_RESOLUTION = 2**30
+
+
+class Storage(Enum):
+    HASH, DENSE, TILED = 0, 1, 2
+
+
+def _levels(dims: int, n_levels: int, storage: Storage, hashed_size: int, base: int, growth: float) -> np.ndarray:
+    if growth < 1 or math.log2(base) + (n_levels - 1) * math.log2(growth) > math.log2(MAX_RESOLUTION):
+        raise ValueError(
+            "Grid needs per_level_scale >= 1 and a finest resolution of at most 2**30, "
+            f"got {base} * {growth} ** {n_levels - 1}"
+        )
+    levels, first = np.zeros(n_levels, LEVEL), 0
+    for level in range(n_levels):
+        scale = np.float32(base * growth**level - 1)
+        resolution = math.ceil(scale) + 1
+        limit = {Storage.HASH: hashed_size, Storage.TILED: base**dims, Storage.DENSE: 2**31}[storage]
+        size = min(-(-(resolution**dims) // 8) * 8, limit)
+        if first + size >= 2**31:
+            raise ValueError(
+                "Grid holds fewer than 2**31 entries: use fewer or coarser levels, or a smaller hash table"
+            )
+        levels[level] = scale, 0 if storage == Storage.HASH and size < resolution**dims else resolution, first, size
+        first += size
+    return levels
+
+
+class Grid(Encoding):
+    """Trained features, interpolated from `n_levels` grids over the unit cube in 2 to 4 dimensions.
+
+    `type` is "Hash", "Dense" or "Tiled", and `interpolation` is "Nearest", "Linear" or "Smoothstep". A coordinate
+    outside [0, 1] is clamped and gets no gradient; NaN counts as 0.
+
+    On a GPU the gradient of `table` is summed with atomics, so its last bits differ from run to run.
+    """
+
+    def __init__(
+        self,
+        n_input_dims: int,
+        n_levels: int = 16,
+        n_features_per_level: int = 2,
+        log2_hashmap_size: int = 19,
+        base_resolution: int = 16,
+        per_level_scale: float = 2.0,
+        type: str = "Hash",
+        interpolation: str = "Linear",
+    ) -> None:
+        dims, n_levels = (
+            checks.between("n_input_dims", n_input_dims, 2, 4),
+            checks.between("n_levels", n_levels, 1, 128),
+        )
+        features = checks.between("n_features_per_level", n_features_per_level, 1, 256)
+        super().__init__(dims, n_levels * features)
+        levels = _levels(
+            dims,
+            n_levels,
+            checks.member("grid type", type, Storage),
+            2 ** checks.between("log2_hashmap_size", log2_hashmap_size, 0, 30),
+            count("base_resolution", base_resolution),
+            checks.finite("per_level_scale", per_level_scale),
+        )
+        words = to_var(levels.view(np.int32).reshape(-1, 4)).stop_grad()
+        self._layout = GridLayout(levels, words, checks.member("interpolation", interpolation, Interpolation))
+        self._shape = (int(levels["size"].sum()), features)
+        self.table = to_var(np.random.uniform(-1e-4, 1e-4, self._shape).astype(np.float32))
+
+    def encode(self, x: jt.Var, dtype: str, meta: bool) -> jt.Var:
+        return grid_encode(self._layout, x, checks.parameter("Grid", self.table, self._shape), dtype, meta)
+
+    def expression(self, addresses: Addresses) -> str:
+        arrays = addresses(self._layout, checks.parameter("Grid", self.table, self._shape))
+        sizes = (
+            f"{len(self._layout.levels)}, {self._shape[1]}, jsparse::Interpolation({int(self._layout.interpolation)})"
+        )
+        return f"jsparse::GridEncoding<{self.n_input_dims}, float>{{{arrays}, {sizes}}}"

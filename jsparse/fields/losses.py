@@ -1,0 +1,82 @@
+"""Losses between `[N, C]` predictions p and targets t. Each is a mean over all `N * C` values, or 0 if there are none.
+
+Targets get no gradient, and neither does the divisor of a relative loss.
+"""
+
+from __future__ import annotations
+
+from typing import Any, ClassVar
+
+from jsparse.backends.field_records import LossKind
+from jsparse.fields import checks
+from jsparse.ops.field_loss import field_loss
+import jittor as jt
+
+
+class Loss(jt.nn.Module):
+    """Called with predictions and targets of one shape."""
+
+    _kind: ClassVar[LossKind]
+    _channels: ClassVar[int | None] = None
+
+    def execute(self, predictions: Any, targets: Any) -> jt.Var:
+        name = type(self).__name__
+        predictions, targets = checks.rows(name, predictions, self._channels), checks.rows(name, targets, None)
+        if predictions.shape != targets.shape:
+            raise ValueError(f"{name} needs targets of shape {list(predictions.shape)}, got {list(targets.shape)}")
+        return field_loss(self._kind, predictions, targets)
+
+
+class L1(Loss):
+    """`|p - t|`"""
+
+    _kind = LossKind.L1
+
+
+class RelativeL1(Loss):
+    """`|p - t| / (|p| + 0.01)`"""
+
+    _kind = LossKind.RELATIVE_L1
+
+
+class MAPE(Loss):
+    """`|p - t| / (|t| + 0.01)`"""
+
+    _kind = LossKind.MAPE
+
+
+class SMAPE(Loss):
+    """`|p - t| / ((|p| + |t|) / 2 + 0.01)`"""
+
+    _kind = LossKind.SMAPE
+
+
+class L2(Loss):
+    """`(p - t)^2`"""
+
+    _kind = LossKind.L2
+
+
+class RelativeL2(Loss):
+    """`(p - t)^2 / (p^2 + 0.01)`"""
+
+    _kind = LossKind.RELATIVE_L2
+
+
+class RelativeL2Luminance(Loss):
+    """`(p - t)^2 / (Y^2 + 0.01)`, where Y is the luminance of the predicted red, green and blue."""
+
+    _kind = LossKind.RELATIVE_L2_LUMINANCE
+    _channels = 3
+
+
+class CrossEntropy(Loss):
+    """`-t log(p)`, for a predicted density p > 0."""
+
+    _kind = LossKind.CROSS_ENTROPY
+
+
+class Variance(Loss):
+    """`t^2 / p - t^2`, for a predicted density p > 0."""
+
+    _kind = LossKind.VARIANCE

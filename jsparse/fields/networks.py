@@ -1,0 +1,121 @@
+"""Small perceptrons, alone and behind an encoding."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from jsparse.backends.field_records import Activation, Activations
+from jsparse.fields import checks, fusion
+from jsparse.fields.encodings import Encoding
+from jsparse.nn.functional.checks import autocast
+from jsparse.ops import mlp
+from jsparse.runtime import scopes
+from jsparse.runtime.arguments import count
+from jsparse.runtime.arrays import to_var
+import jittor as jt
+
+
+class CutlassMLP(jt.nn.Module):
+    """A perceptron that runs one matrix product for each layer. The name is tiny-cuda-nn's; the kernels are JSparse's.
+
+    Layers have no biases. Inputs are padded with ones to a multiple of 16, which gives the first layer one where there
+    is padding. The parameters are `weight0`, `weight1`, ..., each `[outputs, inputs]`.
+    """
+
+    def __init__(
+        self,
+        n_input_dims: int,
+        n_output_dims: int,
+        n_neurons: int = 128,
+        n_hidden_layers: int = 5,
+        activation: str = "ReLU",
+        output_activation: str = "None",
+    ) -> None:
+        super().__init__()
+        self.n_input_dims, self.n_output_dims = (
+            count("n_input_dims", n_input_dims),
+            count("n_output_dims", n_output_dims),
+        )
+        self.activations = Activations(
+            *(checks.member("activation", name, Activation) for name in (activation, output_activation))
+        )
+        hidden = [count("n_neurons", n_neurons)] * count("n_hidden_layers", n_hidden_layers, 0)
+        sizes = [-(-self.n_input_dims // 16) * 16, *hidden, self.n_output_dims]
+        self._shapes = list(zip(sizes[1:], sizes))
+        for i, (outputs, inputs) in enumerate(self._shapes):
+            bound = math.sqrt(6 / (inputs + outputs))
+            if self.activations.hidden == Activation.SINE:  # SIREN's, with its frequency of 30 in the first layer
+                bound = math.sqrt(6 / inputs) if i else 30 / inputs
+            setattr(self, f"weight{i}", to_var(np.random.uniform(-bound, bound, (outputs, inputs)).astype(np.float32)))
+
+    def matrices(self) -> list[jt.Var]:
+        """The weights, from the first layer to the last."""
+        name = type(self).__name__
+        return [checks.parameter(name, getattr(self, f"weight{i}"), shape) for i, shape in enumerate(self._shapes)]
+
+    def fuses(self, dtype: str) -> bool:
+        """Whether features of this type would take the fused kernels, on the active device and backend."""
+        return False
+
+    def execute(self, input: Any) -> jt.Var:
+        x = autocast(checks.rows(type(self).__name__, input, self.n_input_dims))
+        if self.fuses(str(x.dtype)):
+            return mlp.fused(x, self.matrices(), self.activations)
+        return mlp.layered(x, self.matrices(), self.activations, scopes.uses_meta())
+
+
+class FullyFusedMLP(CutlassMLP):
+    """The same function and parameters as `CutlassMLP`, in one kernel each way that keeps activations on chip.
+
+    That takes a GPU, 16-bit features, 16, 32, 64 or 128 neurons, 1 to 15 hidden layers, and at most 128 inputs and
+    outputs. Anything else runs as `CutlassMLP` does.
+    """
+
+    def fuses(self, dtype: str) -> bool:
+        return mlp.can_fuse(self.matrices(), dtype, scopes.uses_meta())
+
+
+class NetworkWithInputEncoding(jt.nn.Module):
+    """`network(encoding(x))`.
+
+    With `jit_fusion` set, calls under `jt.no_grad()` run both in one kernel, compiled for this model. If that can't be
+    done it warns, clears `jit_fusion` and runs them in turn.
+    """
+
+    def __init__(self, encoding: Encoding, network: CutlassMLP) -> None:
+        super().__init__()
+        if not isinstance(encoding, Encoding) or not isinstance(network, CutlassMLP):
+            raise TypeError(
+                f"expected an encoding and a network, got {type(encoding).__name__} and {type(network).__name__}"
+            )
+        if encoding.n_output_dims != network.n_input_dims:
+            raise ValueError(
+                f"the encoding gives {encoding.n_output_dims} features, but the network takes {network.n_input_dims}"
+            )
+        self.network, self.encoding = network, encoding
+        self.n_input_dims, self.n_output_dims = encoding.n_input_dims, network.n_output_dims
+        self.jit_fusion = False
+
+    def execute(self, input: Any) -> jt.Var:
+        x = checks.rows(type(self).__name__, input, self.n_input_dims)
+        if self.jit_fusion and jt.flags.no_grad:
+            y = fusion.try_fused(self.encoding, self.network, x)
+            if y is not None:
+                return y
+            self.jit_fusion = False
+        return self.network(self.encoding(x))
+
+    def generate_device_function(self, name: str) -> str:
+        """Source that defines `void name(const float* input, float* output, const float* parameters)`.
+
+        Any one thread may call it, for one point, in float32. It is CUDA under nvcc and plain C++ otherwise. Pass it
+        `device_parameters()`, and compile with `jsparse.fields.compile_options()`.
+        """
+        return fusion.device_function(name, self.encoding, self.network)
+
+    def device_parameters(self) -> jt.Var:
+        """The present parameters as one float32 array, in the order that the device function reads them."""
+        return fusion.device_parameters(self.encoding, self.network)
