@@ -35,7 +35,7 @@ JS_DEVICE uint32_t to_word(float low, float high) {
 template <class T>
 JS_DEVICE T half_of(uint32_t word, int half) {
   const uint16_t bits = word >> 16 * half;
-  T value;
+  T value(0.0f);
   memcpy(static_cast<void*>(&value), &bits, sizeof(bits));
   return value;
 }
