@@ -44,12 +44,10 @@ void downsample(Context& ctx, const int* site_data, int64_t n, Packing<W> packin
         all[candidate * n + row] = exists ? packing.pack(site) : none;
       });
   const uint64_t* sorted = sort(ctx, all, candidates * n, packing.total_bits() + 1, nullptr);
-  compact(
+  compact_kept(
       ctx, 1, candidates * n, count,
       JS_LAMBDA(int, int64_t i) { return sorted[i] != none && (i == 0 || sorted[i] != sorted[i - 1]); },
-      JS_LAMBDA(int, int64_t i, bool kept, int rank) {
-        if (kept) keys[rank] = sorted[i];
-      });
+      JS_LAMBDA(int, int64_t i, int rank) { keys[rank] = sorted[i]; });
 }
 
 template <int W>

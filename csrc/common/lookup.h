@@ -27,7 +27,7 @@ struct Lookup {
   // Returns another row that holds the same site, or -1. The table keeps the lowest such row.
   JS_DEVICE int insert(int row) const {
     const Site<W> site = sites[row];
-    for (Probe probe = start(site);; advance(probe)) {
+    for (Probe probe = start(linear_hash(site));; probe.slot = after(probe.slot)) {
       const uint32_t entry = probe.tag | (row + 1), found = compare_exchange(slots + probe.slot, 0, entry);
       if (!found) return -1;
       if (matches(found, probe, site)) {
@@ -38,30 +38,35 @@ struct Lookup {
   }
 
   JS_DEVICE int find(const Site<W>& site) const {
-    for (Probe probe = start(site);; advance(probe)) {
+    for (Probe probe = start(linear_hash(site));; probe.slot = after(probe.slot)) {
       const uint32_t found = slots[probe.slot];
       if (!found) return -1;
       if (matches(found, probe, site)) return (found & row_mask) - 1;
     }
   }
 
- private:
   struct Probe {
     uint32_t slot, tag;
   };
 
-  JS_DEVICE Probe start(const Site<W>& site) const {
+  // That of a sum of two sites is the sum of theirs.
+  static JS_DEVICE uint64_t linear_hash(const Site<W>& site) {
     constexpr uint64_t kFactors[] = {0x9e3779b97f4a7c15ull, 0xc2b2ae3d27d4eb4full, 0xd6e8feb86659fd93ull,
                                      0xa0761d6478bd642full, 0xe7037ed1a0b428dbull};
     uint64_t hash = 0;
     JS_UNROLL
-    for (int c = 0; c < W; ++c) hash += uint32_t(site[c]) * kFactors[c];
+    for (int c = 0; c < W; ++c) hash += uint64_t(int64_t(site[c])) * kFactors[c];
+    return hash;
+  }
+
+  JS_DEVICE Probe start(uint64_t hash) const {
     hash = (hash ^ hash >> 32) * 0xbf58476d1ce4e5b9ull;
     return {uint32_t((hash >> 32) * capacity >> 32), uint32_t(hash) & ~row_mask};
   }
 
-  JS_DEVICE void advance(Probe& probe) const { probe.slot = probe.slot + 1 == capacity ? 0 : probe.slot + 1; }
+  JS_DEVICE uint32_t after(uint32_t slot) const { return slot + 1 == capacity ? 0 : slot + 1; }
 
+ private:
   JS_DEVICE bool matches(uint32_t found, const Probe& probe, const Site<W>& site) const {
     return (found & ~row_mask) == probe.tag && sites[(found & row_mask) - 1] == site;
   }

@@ -1,7 +1,12 @@
 // Neighbour tables. table[k][i] is the row that tap k of row i reads, or -1.
 #pragma once
 
+#include <numeric>
+
 #include "common/lookup.h"
+#ifndef __CUDACC__
+#include "cpu/lookup.h"
+#endif
 
 namespace jsparse {
 
@@ -14,6 +19,7 @@ void neighbours(Context& ctx, Lookup<W> lookup, const int* centre_data, int64_t 
   const Site<W>* centres = reinterpret_cast<const Site<W>*>(centre_data);
   const int probed = mirrored ? taps / 2 + 1 : taps;
   fill_bytes(ctx, table + probed * n, 0xff, (taps - probed) * n);
+#ifdef __CUDACC__
   for_each(
       ctx, probed, n, JS_LAMBDA(int tap, int64_t row) {
         if (mirrored && tap == taps / 2) {
@@ -32,6 +38,26 @@ void neighbours(Context& ctx, Lookup<W> lookup, const int* centre_data, int64_t 
         table[tap * n + row] = found;
         if (mirrored && found >= 0) table[(taps - 1 - tap) * n + found] = row;
       });
+#else
+  run_tasks(ceil_div(n, LookupBatch<W>::kSize), [&](int64_t task) {
+    const int first = task * LookupBatch<W>::kSize, count = lesser<int64_t>(LookupBatch<W>::kSize, n - first);
+    const LookupBatch<W> batch(lookup, centres + first, count);
+    for (int tap = 0; tap < probed; ++tap) {
+      int *own = table + tap * n + first, *mirror = mirrored ? table + (taps - 1 - tap) * n : nullptr;
+      if (mirrored && tap == taps / 2) {
+        std::iota(own, own + count, first);
+        continue;
+      }
+      Site<W> offset{};
+      std::copy_n(offsets + tap * (W - 1), W - 1, offset.at + 1);
+      std::fill_n(own, count, -1);
+      batch.find(offset, [=](int i, int found) {
+        own[i] = found;
+        if (mirror) mirror[found] = first + i;
+      });
+    }
+  });
+#endif
 }
 
 // inverse[k][table[k][i]] = i. A tap reads each row at most once, so no entry is written twice.

@@ -33,11 +33,9 @@ struct PairLists {
 
 inline void list_pairs(Context& ctx, const int* table, int taps, int64_t n, int* pair_data, int* counts) {
   Pair* pairs = reinterpret_cast<Pair*>(pair_data);
-  compact(
+  compact_kept(
       ctx, taps, n, counts, JS_LAMBDA(int tap, int64_t row) { return table[tap * n + row] >= 0; },
-      JS_LAMBDA(int tap, int64_t row, bool kept, int rank) {
-        if (kept) pairs[tap * n + rank] = {table[tap * n + row], int(row)};
-      });
+      JS_LAMBDA(int tap, int64_t row, int rank) { pairs[tap * n + rank] = {table[tap * n + row], int(row)}; });
 }
 
 }  // namespace jsparse

@@ -8,6 +8,7 @@
 //   max_over<W>(ctx, n, result, f)     f(i, best) raises W unsigned maxima, which start at zero
 //   compact(ctx, lists, n, counts, keep, visit)
 //                                      visit(list, i, kept, number of earlier kept entries of the list)
+//   compact_kept(the same)             visit(list, i, number of earlier kept entries), for the kept ones
 //   compare_exchange, atomic_min       on uint32
 #pragma once
 

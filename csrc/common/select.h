@@ -7,11 +7,9 @@ namespace jsparse {
 
 // Lists the rows for which `mask` is set, and their number. `rows` has room for n.
 inline void select_rows(Context& ctx, const bool* mask, int64_t n, int* rows, int* count) {
-  compact(
+  compact_kept(
       ctx, 1, n, count, JS_LAMBDA(int, int64_t row) { return mask[row]; },
-      JS_LAMBDA(int, int64_t row, bool kept, int rank) {
-        if (kept) rows[rank] = row;
-      });
+      JS_LAMBDA(int, int64_t row, int rank) { rows[rank] = row; });
 }
 
 template <int V>

@@ -57,8 +57,9 @@ void max_over(Context&, int64_t n, uint32_t* result, F f) {
   });
 }
 
-template <class Keep, class Visit>
-void compact(Context&, int lists, int64_t n, int* counts, Keep keep, Visit visit) {
+// visit_part(list, begin, end, number of earlier kept entries) for parts of each list.
+template <class Keep, class VisitPart>
+void compact_parts(int lists, int64_t n, int* counts, Keep keep, VisitPart visit_part) {
   constexpr int64_t kStep = 8 * kGrain;
   const int64_t parts = ceil_div(n, kStep);
   std::vector<int> before(lists * parts);
@@ -77,13 +78,34 @@ void compact(Context&, int lists, int64_t n, int* counts, Keep keep, Visit visit
     }
   }
   run_tasks(lists * parts, [&](int64_t task) {
-    const int list = task / parts;
-    const int64_t begin = task % parts * kStep, end = lesser(n, begin + kStep);
-    int rank = before[task];
+    const int64_t begin = task % parts * kStep;
+    visit_part(task / parts, begin, lesser(n, begin + kStep), before[task]);
+  });
+}
+
+template <class Keep, class Visit>
+void compact(Context&, int lists, int64_t n, int* counts, Keep keep, Visit visit) {
+  compact_parts(lists, n, counts, keep, [&](int list, int64_t begin, int64_t end, int rank) {
     for (int64_t i = begin; i < end; ++i) {
       const bool kept = keep(list, i);
       visit(list, i, kept, rank);
       rank += kept;
+    }
+  });
+}
+
+// Listing the kept entries before visiting them takes no branch on `keep`.
+template <class Keep, class Visit>
+void compact_kept(Context&, int lists, int64_t n, int* counts, Keep keep, Visit visit) {
+  compact_parts(lists, n, counts, keep, [&](int list, int64_t begin, int64_t end, int rank) {
+    constexpr int64_t kBatch = 1024;
+    const Keep keeps = keep;
+    const Visit visits = visit;
+    for (int64_t first = begin; first < end; first += kBatch) {
+      int places[kBatch], count = 0;
+      for (int i = 0, size = lesser(kBatch, end - first); i < size; ++i)
+        places[count] = i, count += keeps(list, first + i);
+      for (int j = 0; j < count; ++j) visits(list, first + places[j], rank++);
     }
   });
 }

@@ -128,6 +128,14 @@ void compact(Context& ctx, int lists, int64_t n, int* counts, Keep keep, Visit v
   launch<compact_kernel<true, Keep, Visit>>(ctx, shape, n, partial, counts, keep, visit);
 }
 
+template <class Keep, class Visit>
+void compact_kept(Context& ctx, int lists, int64_t n, int* counts, Keep keep, Visit visit) {
+  compact(
+      ctx, lists, n, counts, keep, JS_LAMBDA(int list, int64_t i, bool kept, int rank) {
+        if (kept) visit(list, i, rank);
+      });
+}
+
 // Returns what was there.
 JS_DEVICE uint32_t compare_exchange(uint32_t* at, uint32_t expected, uint32_t value) {
   return atomicCAS(at, expected, value);
