@@ -44,12 +44,13 @@ def gather_product(
 
 
 def conv_with_backward(
-    x: jt.Var, weight: jt.Var, bias: jt.Var | None, wiring: Wiring, transposed: bool
+    x: jt.Var, weight: jt.Var, bias: jt.Var | None, wiring: Wiring, transposed: bool, launch: bool = True
 ) -> tuple[jt.Var, Backward]:
     """The result from pinned arguments, and the function that gives the gradients of `x`, `weight` and `bias`."""
     table, reverse = wiring
     exact = scopes.current().exact
-    y = gather_product(x, weight, table, reverse, transposed, exact, _PLAIN if bias is None else native.Finish(bias))
+    finish = _PLAIN if bias is None else native.Finish(bias)
+    y = gather_product(x, weight, table, reverse, transposed, exact, finish, launch)
     wants_x, wants_weight = needs_grad(x), needs_grad(weight)
     bias_dtype = str(bias.dtype) if bias is not None and needs_grad(bias) else None
 

@@ -41,7 +41,7 @@ def conv_norm(
 
     x, weight = pin(x), pin(weight)
     gamma, beta = None if gamma is None else pin(gamma), None if beta is None else pin(beta)
-    z, conv_backward = conv_with_backward(x, weight, bias, wiring, False)
+    z, conv_backward = conv_with_backward(x, weight, bias, wiring, False, launch=False)  # the norm launches both
     y, saved = run_kernel(z, gamma, beta, spec, residual, slope, working)
 
     def backward(dy: jt.Var) -> list[jt.Var | None]:
