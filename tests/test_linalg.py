@@ -98,9 +98,12 @@ def slope(loss, a, direction):
 
 
 def gradient(results, grads, inputs):
-    """The gradient of the sum of `results` times `grads`, leaving out those that are None."""
-    terms = [(result * var(grad)).sum() for result, grad in zip(results, grads) if grad is not None]
-    return [numpy(grad) for grad in jt.grad(sum(terms[1:], terms[0]), inputs)]
+    """The gradient of the sum of `results` times `grads`, leaving out those that are None.
+
+    It takes one sum: several would meet the fault of Jittor's that docs/limits.md describes.
+    """
+    terms = [(result * var(grad)).reshape(-1) for result, grad in zip(results, grads) if grad is not None]
+    return [numpy(grad) for grad in jt.grad(jt.concat(terms).sum(), inputs)]
 
 
 @pytest.mark.parametrize("shape", [(4, 3, 3), (4, 7, 4), (4, 2, 5)], ids=str)

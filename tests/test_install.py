@@ -1,0 +1,32 @@
+"""The package as users get it: a wheel built from the sdist, used away from the checkout."""
+
+import shutil
+import subprocess
+
+from helpers import ROOT, output_of
+
+PROGRAM = """
+import numpy as np, jsparse, jsparse.nn as spnn, jittor as jt
+from jsparse import _host
+
+x = jsparse.SparseTensor(np.float32([1, 2, 10]), [[0.1, 0, 0], [0.2, 0, 0], [1.5, 0, 0]], quantize=True)
+print(jsparse.__file__, _host.uses_sparsehash, spnn.functional.conv3d(x, jt.ones((27, 1, 1)), 3).values.tolist())
+"""
+
+
+def test_a_wheel_without_sparsehash_works_from_a_read_only_folder_with_a_space(tmp_path):
+    source, site = tmp_path / "source", tmp_path / "site packages"
+    shutil.copytree(
+        ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "checkpoints", "results", "*.so", "*.egg-info")
+    )
+    output_of("-m", "build", "--outdir", tmp_path, source, CPPFLAGS="-DJSPARSE_NO_SPARSEHASH")
+    output_of("-m", "pip", "install", "--no-deps", "--no-compile", "--target", site, *tmp_path.glob("*.whl"))
+    files = set(site.rglob("*"))
+    assert {site / "jsparse/py.typed", site / "jsparse/csrc/binding/cub_13.cuh"} <= files
+    subprocess.run(["chmod", "-R", "a-w", site], check=True)
+    try:
+        output = output_of("-B", "-c", PROGRAM, cwd=tmp_path, PYTHONPATH=str(site))
+    finally:
+        subprocess.run(["chmod", "-R", "u+w", site], check=True)
+    assert output.strip() == f"{site}/jsparse/__init__.py False [[13.0], [13.0]]"
+    assert set(site.rglob("*")) == files
