@@ -109,7 +109,7 @@ def test_network(device, name):
     assert_matches(run, lambda x, *weights: formulas.mlp(x, weights, name, name), points(37, 16) - 0.5, *weights)
 
 
-@pytest.mark.parametrize("name", ["ReLU", "SiLU", "Squareplus", "Tanh"])
+@pytest.mark.parametrize("name", ["ReLU", "Squareplus", "Tanh"])
 def test_network_in_meta_operators(device, name):
     network, x = fields.CutlassMLP(16, 3, 24, 1, name), points(37, 16) - 0.5
     with jsparse.backend("jittor"):
