@@ -3,7 +3,7 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.11 python3.10 python3.9; d
 	$$p -c 'import sys; sys.exit(not (3, 9) <= sys.version_info[:2] <= (3, 12))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 HEADERS := $(wildcard csrc/*/*.h csrc/*/*.cuh)
-CXX_SOURCES := $(HEADERS) $(wildcard csrc/host/*.cpp benchmarks/*.cu tests/kernels/*)
+CXX_SOURCES := $(HEADERS) $(wildcard csrc/host/*.cpp benchmarks/*.cu* tests/kernels/*)
 KERNEL_TESTS := $(basename $(notdir $(wildcard tests/kernels/*.cpp)))
 
 .PHONY: demo test lint format sanitize cuda-check cuda-sanitize

@@ -69,6 +69,7 @@ def cpu_cases(suite: str) -> Iterator[Case]:
         yield from (Case("unet", "sweep", mode) for mode in ("forward", "train"))
     if suite == "scale":
         yield from (Case("unet", name, "forward") for name in ("sweep", "sweepx10"))
+        yield Case("threads", "sweep", "forward")
     if suite == "others":
         yield Case("jacobi", "poisson512", "forward")
         yield from (Case("voxelize", "million", mode) for mode in ("var", "numpy"))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import ctypes
+import statistics
 import time
 from typing import Any
 
 import numpy as np
 import reference
 import workloads
-from cases import CLASSES, LAYER_CALLS, Case, median_ms, noise
+from cases import CLASSES, LAYER_CALLS, REPEATS, Case, median_ms, noise
 
 import jsparse
 import jsparse.nn as spnn
@@ -165,6 +167,25 @@ def unet(case: Case) -> Result:
     return {**result, "voxels": len(sites)}
 
 
+def threads(case: Case) -> Result:
+    """U-Net inference on all threads and on one, in turns, since a CPU's speed drifts."""
+    openmp, sites, model = ctypes.CDLL(None), workloads.load(case.workload), SparseResUNet42()
+    values, indices = on_device(noise(len(sites), 4)), on_device(sites)
+    times: list[float] = []
+    results = set()
+    model.eval()
+    with jt.no_grad():
+        for count in [1, openmp.omp_get_max_threads()] * (1 + REPEATS):
+            openmp.omp_set_num_threads(count)
+            start = time.perf_counter()
+            y = model(SparseTensor(values, indices))[-1].values.sync()
+            times.append(1000 * (time.perf_counter() - start))
+            results.add(y.numpy().tobytes())
+    if len(results) > 1:
+        raise SystemExit(f"{case} is wrong: its result depends on the number of threads")
+    return {"ms": statistics.median(times[3::2]), "one_thread_ms": statistics.median(times[2::2])}
+
+
 def readme_network(case: Case) -> Result:
     """A training step of the network in the README of JSparse 0.5, with its maps rebuilt."""
     jt.set_global_seed(0)
@@ -261,6 +282,7 @@ MEASURES = {
     "map": kernel_map,
     "light": light_layer,
     "unet": unet,
+    "threads": threads,
     "readme": readme_network,
     "voxelize": voxelize,
     "jacobi": jacobi,

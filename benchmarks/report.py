@@ -8,14 +8,18 @@ from typing import Any
 
 Row = dict[str, Any]
 
+_BASELINES = {
+    "recorded_ms": "best recorded peer",
+    "unique_ms": "np.unique",
+    "scipy_ms": "SciPy",
+    "one_thread_ms": "one thread",
+}
+
 
 def rivals(row: Row) -> dict[str, float]:
     """The other times of a case, in ms, by who set them."""
     times = {name: result["ms"] for name, result in row.get("peers", {}).items()}
-    for name, key in (("best recorded peer", "recorded_ms"), ("np.unique", "unique_ms"), ("SciPy", "scipy_ms")):
-        if key in row:
-            times[name] = row[key]
-    return times
+    return {**times, **{name: row[key] for key, name in _BASELINES.items() if key in row}}
 
 
 def line(row: Row) -> str:

@@ -87,6 +87,8 @@ def main() -> None:
     machine, rows = machine_name(args.device), []
     jt.flags.use_cuda = int(args.device == "cuda")
     print(machine, flush=True)
+    if args.device == "cpu" and "OPENBLAS_CORETYPE" in os.environ:
+        print("OPENBLAS_CORETYPE is set, and may hold SGEMM back: unset it for a true ceiling.", file=sys.stderr)
     for case in chosen:
         row: report.Row = {"case": str(case), **case._asdict(), **measure.MEASURES[case.kind](case)}
         row["peers"] = {package: results[str(case)] for package, results in peers.items() if str(case) in results}
