@@ -23,6 +23,7 @@ PACKAGES = (
     ".optim",
     ".data",
     ".convert",
+    ".fields",
     ".distributed",
 )
 

@@ -9,7 +9,7 @@ import jittor as jt
 MAX_PARAMETERS = 240
 
 # Inputs are the values, the gradients, each list of state, and the loss scale. Outputs are the state, then the values.
-_STEP = """
+STEP = """
     constexpr int kStates = decltype(rule)::kStates;
     const size_t n = _outputs.size() / (kStates + 1);
     const auto slots = js::collect(n, [&](int i) {
@@ -26,13 +26,13 @@ SGD = Kernel(
     "common/optimizer.h",
     """js::Sgd rule{call.number("rate"), call.number("decay"), call.number("momentum"), call.number("dampening"),
                     call.flag("nesterov")};"""
-    + _STEP,
+    + STEP,
 )
 ADAM = Kernel(
     "common/optimizer.h",
     """js::Adam rule{call.number("rate"), call.number("decay"), call.number("beta1"), call.number("beta2"),
                      call.number("eps"), call.number("steps"), call.flag("decoupled")};"""
-    + _STEP,
+    + STEP,
 )
 _FIND_OVERFLOW = Kernel(
     "common/optimizer.h",

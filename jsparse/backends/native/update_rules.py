@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jsparse.backends.native.optimizer import _STEP
+from jsparse.backends.native.optimizer import STEP
 from jsparse.runtime.arrays import cast, wide_dtype
 from jsparse.runtime.kernel import Kernel, absent, numbered
 import jittor as jt
@@ -12,7 +12,7 @@ ADABOUND = Kernel(
     "common/update_rules.h",
     f"""js::AdaBound rule{{call.number("rate"), call.number("decay"), call.number("beta1"), call.number("beta2"),
         call.number("eps"), call.number("steps"), {_SHRINK}, call.flag("bounded"), call.flag("lazy")}};"""
-    + _STEP,
+    + STEP,
 )
 NOVOGRAD = Kernel(
     "common/update_rules.h",
