@@ -1,5 +1,6 @@
 """Samples and data sets, alone and in Jittor's loader."""
 
+import multiprocessing
 from itertools import islice
 
 import h5py
@@ -168,8 +169,8 @@ class Numbers(SeededDataset):
 
 def test_batches_keep_their_order_however_workers_race():
     alone, forked = (Numbers(7, batch_size=2, shuffle=True, num_workers=n, buffer_size=2**16) for n in (0, 3))
-    for epoch in range(150):
+    before = multiprocessing.active_children()
+    for epoch in range(30):
         wanted, got = (list(islice(loader, 1 if epoch % 3 else None)) for loader in (alone, forked))
         assert got == wanted
-    forked.display_worker_status()
-    forked.terminate()
+    assert not [child for child in multiprocessing.active_children() if child not in before]

@@ -114,14 +114,12 @@ def train(args: argparse.Namespace) -> None:
         scores = None if validation is None else score(model, validation, len(classes.ids))
         scored = f"  validation {summary(scores)}" if scores else ""
         say(f"epoch {epoch + 1}/{args.epochs}  loss {loss:.4f}{scored}  {time.perf_counter() - start:.0f} s")
-    training.terminate()
 
     some = files[:: math.ceil(len(files) / SCORED_TRAINING_SCANS)]
     fit = score(model, ScanFolder(some, label_map=label_maps[0], **{**scoring, "num_workers": 0}), len(classes.ids))
     say(f"Points of {len(some)} training scans: {summary(fit)}")
     if validation is not None:
         scores = scores or score(model, validation, len(classes.ids))
-        validation.terminate()
         say(f"Points of {len(validation.paths)} validation scans: {summary(scores)}")
         ious = [f"{name} {100 * iou:.1f}%" for name, iou in zip(classes.names, scores.iou) if not np.isnan(iou)]
         say(f"IoU: {', '.join(ious)}")

@@ -14,12 +14,13 @@ import jittor as jt
 Array = Union[jt.Var, np.ndarray]
 
 FLOATS = frozenset(("float16", "bfloat16", "float32", "float64"))
+LOADER_WORKER = "jsparse-loader"  # the name of such a process
 
 
 def in_loader_worker() -> bool:
-    """Whether this is a worker of `jittor.dataset.Dataset`, which must use neither CUDA nor the compiler."""
-    target = getattr(multiprocessing.current_process(), "_target", None)
-    return target is not None and getattr(target, "__name__", "") == "_worker_main"
+    """Whether this is a data loader's worker, Jittor's or ours, which must use neither CUDA nor the compiler."""
+    process = multiprocessing.current_process()
+    return process.name == LOADER_WORKER or getattr(getattr(process, "_target", None), "__name__", "") == "_worker_main"
 
 
 def to_var(array: Array) -> jt.Var:

@@ -1,0 +1,45 @@
+"""Loading in forked processes, with the results in order."""
+
+from __future__ import annotations
+
+import multiprocessing
+from collections import deque
+from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ProcessPoolExecutor
+from typing import Any, Callable
+
+from jsparse.runtime.arrays import LOADER_WORKER
+import jittor as jt
+import jittor_utils
+
+_load: Callable[[Any], Any]  # in a worker
+
+
+def _start(load: Callable[[Any], Any]) -> None:
+    global _load
+    _load, multiprocessing.current_process().name = load, LOADER_WORKER
+    jt.flags.use_cuda_host_allocator = 0
+    jt.jt_init_subprocess()  # turns CUDA off
+    jittor_utils.cc.init_subprocess()  # ends the worker with its parent
+
+
+def _run(task: Any) -> Any:
+    return _load(task)
+
+
+def in_order(load: Callable[[Any], Any], tasks: Iterable[Any], workers: int) -> Iterator[Any]:
+    """`map(load, tasks)`, with each worker up to two tasks ahead. They stop when the iterator ends or is dropped."""
+    if not workers:
+        yield from map(load, tasks)
+        return
+    pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (load,))
+    pending: deque[Future[Any]] = deque()
+    try:
+        for task in tasks:
+            pending.append(pool.submit(_run, task))
+            if len(pending) > 2 * workers:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
