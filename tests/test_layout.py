@@ -45,8 +45,9 @@ def test_imports_point_down():
     assert not upward
 
 
-def test_one_file_calls_jt_code():
+def test_one_file_runs_kernels():
     def calls(path):
         return [ast.unparse(node.func) for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call)]
 
-    assert [parts for parts, path in SOURCES.items() if "jt.code" in calls(path)] == [("runtime", "kernel")]
+    runners = [parts for parts, path in SOURCES.items() if {"jt.code", "graph.run"} & set(calls(path))]
+    assert runners == [("runtime", "kernel")]

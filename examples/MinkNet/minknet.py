@@ -7,7 +7,7 @@ import numpy as np
 import jsparse.nn as spnn
 import jsparse.nn.functional as F
 from jsparse import SparseTensor
-from jsparse.backbones.pyramid import prepare_sites
+from jsparse.backbones.pyramid import in_turn
 import jittor as jt
 from jittor import nn
 
@@ -44,9 +44,9 @@ class MinkNet(nn.Module):
         )
 
     def execute(self, x: SparseTensor) -> jt.Var:
-        prepare_sites(x, self.stages)
-        x, pooled = self.stem(x), []
-        for stage in self.stages:
+        stages = in_turn(x, (self.stem, *self.stages))
+        x, pooled = next(stages)(x), []
+        for stage in stages:
             x = stage(x)
             pooled += [F.global_pool(x, "max"), F.global_pool(x, "mean")]
         return self.head(jt.concat(pooled, 1))

@@ -1,25 +1,37 @@
-"""Finding a network's sites before its features."""
+"""Finding a network's sites ahead of its features."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
+from jsparse.coords.geometry import Geometry
 from jsparse.nn import Conv3d
 from jsparse.nn.functional.checks import sparse
 from jsparse.runtime import scopes
 from jittor import nn
 
 
-def prepare_sites(x: Any, stages: Iterable[Any]) -> None:
-    """Builds the sites of each stage's first convolution.
+def _first_stride(layer: Any) -> tuple[Geometry, str | None, bool] | None:
+    """The arguments of `CoordSet.strided` for the convolution that a stage begins with, if it is an ordinary one."""
+    while isinstance(layer, nn.Sequential) and layer.layers:
+        layer = next(iter(layer.layers.values()))
+    if not isinstance(layer, Conv3d) or layer.transposed or layer.generative:
+        return None
+    return layer.geometry(), layer.sites, scopes.uses_meta(layer.algorithm)
 
-    Each new set costs a sync. Made first, they don't wait for convolutions, which can then be queued without a pause.
+
+def in_turn(x: Any, stages: Iterable[Any]) -> Iterator[Any]:
+    """Yields the stages that will run on `x`, each once the search for the next one's sites is queued.
+
+    Each new set costs a sync. Begun a stage ahead, it is over before it is needed, and a GPU never runs out of work.
     """
-    coords = sparse("this network", x).coords
-    for layer in stages:
-        while isinstance(layer, nn.Sequential) and layer.layers:
-            layer = next(iter(layer))
-        if not isinstance(layer, Conv3d) or layer.transposed or layer.generative or coords.ndim != layer.ndim:
-            return
-        coords = coords.strided(layer.geometry(), layer.sites, scopes.uses_meta(layer.algorithm))
+    coords, stages = sparse("this network", x).coords, list(stages)
+    strides = [*map(_first_stride, stages), None]
+    known = coords.ndim == 3
+    for stage, own, following in zip(stages, strides, strides[1:]):
+        known = known and own is not None
+        if known and own and following:
+            coords = coords.strided(*own)
+            coords.begin_strided(*following)
+        yield stage

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from jsparse.backbones.pyramid import prepare_sites
+from jsparse.backbones.pyramid import in_turn
 from jsparse.nn import SparseConvBlock, SparseResBlock
 from jsparse.runtime.arguments import count
 from jsparse.tensor import SparseTensor
@@ -31,9 +31,8 @@ class SparseResNet(nn.ModuleList):
             in_channels = width
 
     def execute(self, x: SparseTensor) -> list[SparseTensor]:
-        prepare_sites(x, self)
         outputs = []
-        for stage in self:
+        for stage in in_turn(x, self):
             x = stage(x)
             outputs.append(x)
         return outputs

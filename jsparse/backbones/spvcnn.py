@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from jsparse.backbones.pyramid import prepare_sites
+from jsparse.backbones.pyramid import in_turn
 from jsparse.backbones.unet import SparseResUNet42
 from jsparse.nn import BatchNorm, Dropout, FusedSequential, Linear, ReLU
 from jsparse.nn.functional import point_to_voxel, voxel_to_point
@@ -39,11 +39,11 @@ class SPVCNN(SparseResUNet42):
             x = point_to_voxel(SparseTensor(np.zeros(z.indices.shape[0], np.int32), z.indices, quantize=True), z)
         else:
             x, z = input, PointTensor(input.values, input.coords.indices)
-        prepare_sites(x, self.encoders)
-        skips = [self.stem(x)]
+        stages = in_turn(x, (self.stem, *self.encoders))
+        skips = [next(stages)(x)]
         z = voxel_to_point(skips[0], z)
         x = point_to_voxel(skips[0], z)
-        for encoder in self.encoders:
+        for encoder in stages:
             x = encoder(x)
             skips.append(x)
         for level, (decoder, skip) in enumerate(zip(self.decoders, skips[-2::-1])):

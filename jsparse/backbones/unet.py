@@ -6,7 +6,7 @@ from collections import OrderedDict
 from collections.abc import Sequence
 from typing import Any
 
-from jsparse.backbones.pyramid import prepare_sites
+from jsparse.backbones.pyramid import in_turn
 from jsparse.nn import FusedSequential, SparseConvBlock, SparseConvTransposeBlock, SparseResBlock
 from jsparse.nn.functional.cat import cat
 from jsparse.tensor import SparseTensor
@@ -51,10 +51,10 @@ class SparseResUNet(nn.Module):
             self.decoders.append(nn.Sequential(OrderedDict(upsample=upsample, fuse=fuse)))
 
     def execute(self, x: SparseTensor) -> list[SparseTensor]:
-        prepare_sites(x, self.encoders)
-        outputs = [self.stem(x)]
-        for encoder in self.encoders:
-            outputs.append(encoder(outputs[-1]))
+        outputs = []
+        for stage in in_turn(x, (self.stem, *self.encoders)):
+            x = stage(x)
+            outputs.append(x)
         for decoder, skip in zip(self.decoders, outputs[-2::-1]):
             outputs.append(decoder["fuse"](cat([decoder["upsample"](outputs[-1]), skip])))
         return outputs

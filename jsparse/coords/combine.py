@@ -35,7 +35,8 @@ def union(left: CoordSet, right: CoordSet, meta: bool) -> CoordSet:
     filled = [side.index for side in (left, right) if len(side)] or [left.index]
     box = filled[0].box(meta).hull(filled[-1].box(meta))
     both = jt.concat([index.indices for index in filled]) if len(filled) > 1 else filled[0].indices
-    indices, box = downsample(both, box, left.stride, None, None, meta)
+    sites, box = downsample(both, box, left.stride, None, None, meta)
+    indices = sites()
     bounds = tuple(map(max, left.bounds, right.bounds)) if left.bounds and right.bounds else None
     items = max(side.index.item_count(meta) for side in (left, right))
     return CoordSet.over(SiteIndex(indices, left.stride, items, bounds, trusted(box)), left.parent)

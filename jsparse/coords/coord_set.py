@@ -8,7 +8,7 @@ from typing import Any
 from jsparse.coords.downsample import coarser_stride, finer_stride, site_rule
 from jsparse.coords.geometry import Geometry, geometry
 from jsparse.coords.kernel_map import KernelMap
-from jsparse.coords.site_index import SiteIndex
+from jsparse.coords.site_index import Rule, SiteIndex
 from jsparse.ops.sites import check_shape, to_sites
 from jsparse.runtime import scopes
 from jsparse.runtime.arguments import count, dimensions, integers
@@ -97,14 +97,18 @@ class CoordSet:
             yield coords
             coords = coords.parent
 
+    def _rule(self, shape: Geometry, sites: str | None) -> Rule:
+        reach = shape.taps(self.stride) if site_rule(shape, sites) == "reach" else None
+        return coarser_stride(self.stride, shape), reach, shape.grid(self.index.bounds, False)
+
+    def begin_strided(self, shape: Geometry, sites: str | None, meta: bool) -> None:
+        """Queues the search that `strided` will need, so that it needn't wait for the work queued in between."""
+        if shape.strided:
+            self.index.begin(self._rule(shape, sites), meta)
+
     def strided(self, shape: Geometry, sites: str | None, meta: bool) -> CoordSet:
         """The output sites of a layer: this set at stride 1, and otherwise a child of it."""
-        rule = site_rule(shape, sites)
-        if not shape.strided:
-            return self
-        reach = shape.taps(self.stride) if rule == "reach" else None
-        step, bounds = coarser_stride(self.stride, shape), shape.grid(self.index.bounds, False)
-        return CoordSet.over(self.index.derived(step, reach, bounds, meta), self)
+        return CoordSet.over(self.index.derived(self._rule(shape, sites), meta), self) if shape.strided else self
 
     def generated(self, shape: Geometry, transposed: bool, meta: bool) -> CoordSet:
         """Every site that a layer's kernel reaches."""
@@ -112,7 +116,7 @@ class CoordSet:
             return self.strided(shape, "reach", meta)
         step = finer_stride(self.stride, shape)
         reach = shape.taps(step).reflected if transposed else shape.taps(step)
-        index = self.index.derived(step, reach, shape.grid(self.bounds, transposed), meta)
+        index = self.index.derived((step, reach, shape.grid(self.bounds, transposed)), meta)
         return CoordSet.over(index, None if shape.strided else self.parent)
 
     def upsampled(self, shape: Geometry) -> CoordSet:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial
+from typing import Callable
+
 from jsparse.backends.meta import sites as meta_sites
 from jsparse.backends.meta.search import missing
 from jsparse.backends.native import sites as native_sites
@@ -34,8 +37,11 @@ def finer_stride(stride: tuple[int, ...], geometry: Geometry) -> tuple[int, ...]
 
 def downsample(
     indices: jt.Var, box: Box, step: tuple[int, ...], reach: Taps | None, bounds: tuple[int, ...] | None, meta: bool
-) -> tuple[jt.Var, Box]:
-    """The sorted multiples of `step` whose cell holds an input, or with `reach` whose window does, and their box."""
+) -> tuple[Callable[[], jt.Var], Box]:
+    """The sorted multiples of `step` whose cell holds an input, or with `reach` whose window does, and their box.
+
+    The search is only begun: call the first result for the sites, which costs a sync.
+    """
     low, high = box.low[1:], box.high[1:]
     if reach is not None:
         low = tuple(value - last + size - 1 for value, last, size in zip(low, reach.last, step))
@@ -46,8 +52,8 @@ def downsample(
         high = tuple(min(value, (cells - 1) * size) for value, cells, size in zip(high, bounds, step))
     box = Box((box.low[0], *low), (box.high[0], *high))
     if not indices.shape[0] or any(a > b for a, b in zip(low, high)):
-        return missing(0, len(box.low)), box
+        return partial(missing, 0, len(box.low)), box
     if min(low) < -(2**31) or max(high) >= 2**31:
         raise ValueError(f"coordinates out of range: output sites would reach from {low} to {high}, beyond int32")
-    backend = meta_sites if meta else native_sites
-    return backend.downsample(indices, Packing.of(box, step), box.high, None if reach is None else reach.window), box
+    arguments = (indices, Packing.of(box, step), box.high, None if reach is None else reach.window)
+    return partial(meta_sites.downsample, *arguments) if meta else native_sites.downsample(*arguments), box

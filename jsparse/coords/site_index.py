@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Optional
+from typing import Any, Callable, Optional
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -20,6 +20,7 @@ from jsparse.runtime.arrays import Array, to_numpy, to_var
 import jittor as jt
 
 Bounds = Optional[tuple[int, ...]]
+Rule = tuple[tuple[int, ...], Optional[Taps], Bounds]  # the step, reach and bounds of `downsample`
 
 # A box that is carried from set to set can only grow. Past this many cells on an axis it is measured again.
 _LOOSE_CELLS = 2**14
@@ -50,7 +51,8 @@ class SiteIndex:
         self._items: ItemRows | None = None
         self._own_maps: dict[Taps, KernelMap] = {}
         self._maps: WeakKeyDictionary[SiteIndex, dict[Taps, KernelMap]] | None = None
-        self._derived: dict[tuple[tuple[int, ...], Taps | None, Bounds], SiteIndex] = {}
+        self._derived: dict[Rule, SiteIndex] = {}
+        self._begun: dict[Rule, tuple[Callable[[], jt.Var], Box]] = {}
         self.orders: dict[str, RowTable] = {}  # by curve
 
     @property
@@ -111,13 +113,18 @@ class SiteIndex:
             self._items = ItemRows(self.indices, self.item_count(meta), grouped)
         return self._items
 
-    def derived(self, step: tuple[int, ...], reach: Taps | None, bounds: Bounds, meta: bool) -> SiteIndex:
+    def begin(self, rule: Rule, meta: bool) -> None:
+        """Queues the search that `derived` will need."""
+        if rule not in self._derived and rule not in self._begun:
+            self._begun[rule] = downsample(self.indices, self.box(meta), *rule, meta)
+
+    def derived(self, rule: Rule, meta: bool) -> SiteIndex:
         """The index of a strided or generative layer's output; see `downsample`. A new one costs one sync."""
-        found = self._derived.get((step, reach, bounds))
+        found = self._derived.get(rule)
         if found is None:
-            indices, box = downsample(self.indices, self.box(meta), step, reach, bounds, meta)
-            found = SiteIndex(indices, step, self.item_count(meta), bounds, trusted(box))
-            self._derived[step, reach, bounds] = found
+            self.begin(rule, meta)
+            (step, _, bounds), (sites, box) = rule, self._begun.pop(rule)
+            found = self._derived[rule] = SiteIndex(sites(), step, self.item_count(meta), bounds, trusted(box))
         return found
 
     def map_from(self, source: SiteIndex, taps: Taps, meta: bool) -> KernelMap:

@@ -32,40 +32,39 @@ def gather_product(
     transposed: bool,
     exact: bool,
     finish: native.Finish = _PLAIN,
-    launch: bool = True,
 ) -> jt.Var:
     """Runs the kernel, without a gradient. The forward pass and the input gradient are both this."""
     if table is not None and reverse and not table.mirrored:
         table, reverse = table.inverse(), False
     plan, rows = (None, x.shape[0]) if table is None else (table.plan(), table.targets)
-    return native.conv(
-        x, weight, plan, rows, transposed=transposed, flipped=reverse, exact=exact, finish=finish, launch=launch
-    )
+    return native.conv(x, weight, plan, rows, transposed=transposed, flipped=reverse, exact=exact, finish=finish)
 
 
 def conv_with_backward(
-    x: jt.Var, weight: jt.Var, bias: jt.Var | None, wiring: Wiring, transposed: bool, launch: bool = True
+    x: jt.Var, weight: jt.Var, bias: jt.Var | None, wiring: Wiring, transposed: bool
 ) -> tuple[jt.Var, Backward]:
-    """The result from pinned arguments, and the function that gives the gradients of `x`, `weight` and `bias`."""
+    """The result from pinned arguments, and the function that gives the gradients of `x`, `weight` and `bias`.
+
+    That function's second argument is a gradient of `x` from elsewhere, which it adds in the same kernel.
+    """
     table, reverse = wiring
     exact = scopes.current().exact
     finish = _PLAIN if bias is None else native.Finish(bias)
-    y = gather_product(x, weight, table, reverse, transposed, exact, finish, launch)
+    y = gather_product(x, weight, table, reverse, transposed, exact, finish)
     wants_x, wants_weight = needs_grad(x), needs_grad(weight)
     bias_dtype = str(bias.dtype) if bias is not None and needs_grad(bias) else None
 
-    def backward(dy: jt.Var) -> list[jt.Var | None]:
+    def backward(dy: jt.Var, earlier: jt.Var | None = None) -> list[jt.Var | None]:
         dx = dweight = dbias = None
         if wants_weight:
             sources, targets = (dy, x) if reverse else (x, dy)
             lists = None if table is None else table.pairs()
-            dweight = native.weight_grad(
-                sources, targets, lists, weight, transposed=transposed != reverse, exact=exact, launch=False
-            )
+            dweight = native.weight_grad(sources, targets, lists, weight, transposed=transposed != reverse, exact=exact)
         if bias_dtype:
             dbias = cast(global_pool(dy, None, "sum", wide=True)[0].reshape(-1), bias_dtype)
         if wants_x:
-            dx = gather_product(dy, weight, table, not reverse, not transposed, exact, launch=False)
+            finish = _PLAIN if earlier is None else native.Finish(residual=earlier)
+            dx = gather_product(dy, weight, table, not reverse, not transposed, exact, finish)
         return [dx, dweight, dbias]
 
     return y, backward

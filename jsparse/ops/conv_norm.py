@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jsparse.backends.native import norm as native_norm
 from jsparse.backends.native.conv import Finish
-from jsparse.ops.autograd import attach, needs_grad, pin
+from jsparse.ops.autograd import attach_all, needs_grad, pin
 from jsparse.ops.conv import Wiring, conv, conv_with_backward, gather_product
 from jsparse.ops.dtypes import widen, working_dtype
 from jsparse.ops.norm import Norm, norm, run_kernel
@@ -20,16 +20,20 @@ def conv_norm(
     spec: Norm,
     residual: jt.Var | None,
     slope: float,
-) -> jt.Var:
-    """`norm(conv(x))` on the kernels. With fixed statistics and no gradient to keep, the norm is the epilogue."""
+    relay: bool = False,
+) -> list[jt.Var]:
+    """`[norm(conv(x))]` on the kernels. With fixed statistics and no gradient to keep, the norm is the epilogue.
+
+    With `relay`, a copy of `x` may follow. The gradient of whatever uses that in place of `x` is added in the epilogue.
+    """
     gamma, beta, running = spec.gamma, spec.beta, spec.running
     working = working_dtype(x, False)
     if spec.shared or (
         working and any(var is not None and str(var.dtype) != working for var in (x, weight, bias, gamma, beta))
     ):
-        return norm(conv(x, weight, bias, wiring, False), spec, False, residual, slope)
-    if residual is not None:
-        residual = widen(residual, str(x.dtype))
+        return [norm(conv(x, weight, bias, wiring, False), spec, False, residual, slope)]
+    if residual is not None and residual.dtype != x.dtype:
+        residual = residual.cast(x.dtype)
 
     inputs = (x, weight, bias, residual, gamma, beta)
     if running is not None and running.fixed and (jt.flags.no_grad or not any(map(needs_grad, inputs))):
@@ -37,15 +41,15 @@ def conv_norm(
         if working:
             mean, variance = widen(mean, working), widen(variance, working)
         finish = Finish(bias, mean, variance, gamma, beta, residual, spec.eps, slope)
-        return gather_product(x, weight, wiring.table, wiring.reverse, False, scopes.current().exact, finish)
+        return [gather_product(x, weight, wiring.table, wiring.reverse, False, scopes.current().exact, finish)]
 
-    x, weight = pin(x), pin(weight)
-    gamma, beta = None if gamma is None else pin(gamma), None if beta is None else pin(beta)
-    z, conv_backward = conv_with_backward(x, weight, bias, wiring, False, launch=False)  # the norm launches both
+    x, weight, gamma, beta = pin(x), pin(weight), pin(gamma), pin(beta)
+    z, conv_backward = conv_with_backward(x, weight, bias, wiring, False)
     y, saved = run_kernel(z, gamma, beta, spec, residual, slope, working)
 
-    def backward(dy: jt.Var) -> list[jt.Var | None]:
-        dz, *others = native_norm.backward(saved, dy, False)
-        return [*conv_backward(dz), *others]
+    def backward(dy: jt.Var | None, relayed: jt.Var | None = None) -> list[jt.Var | None]:
+        dz, *others = native_norm.backward(saved, jt.zeros_like(z) if dy is None else dy)
+        return [*conv_backward(dz, relayed), *others]
 
-    return attach(y, (x, weight, bias, residual, gamma, beta), backward, (x, weight, saved.inputs[1]))
+    results = [y, x] if relay and needs_grad(x) else [y]
+    return attach_all(results, inputs, backward, (x, weight, gamma))

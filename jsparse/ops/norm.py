@@ -29,8 +29,8 @@ class Norm(NamedTuple):
 
 def _update(running: Statistics | None, mean: jt.Var, variance: jt.Var) -> None:
     if running is not None and not running.fixed:
-        running.mean.update(cast(mean, str(running.mean.dtype)))
-        running.variance.update(cast(variance, str(running.variance.dtype)))
+        for kept, new in ((running.mean, mean), (running.variance, variance)):
+            kept.update(new if new.dtype == kept.dtype else new.cast(kept.dtype))
 
 
 def _widened(running: Statistics | None, dtype: str | None) -> Statistics | None:
@@ -90,7 +90,7 @@ def norm(x: jt.Var, spec: Norm, meta: bool, residual: jt.Var | None = None, slop
         return cast(y, dtype)
     if meta:
         return cast(_on_meta_operators(x, spec, residual, slope), dtype)
-    x, gamma, beta = (None if var is None else pin(var) for var in (x, gamma, beta))
+    x, gamma, beta = pin(x), pin(gamma), pin(beta)
     y, saved = run_kernel(x, gamma, beta, spec, residual, slope, working)
-    y = attach(y, (x, residual, gamma, beta), lambda dy: native.backward(saved, dy, False), saved.inputs[:2])
+    y = attach(y, (x, residual, gamma, beta), lambda dy: native.backward(saved, dy), saved.inputs[:2])
     return cast(y, dtype)

@@ -48,7 +48,7 @@ def shared_norm(
 
     def backward(dy: jt.Var) -> list[jt.Var]:
         """With n the normalized rows, dx lacks `-gamma * rstd * (mean(g) + n * mean(g * n))`: a norm of x again."""
-        dx, dresidual, dgamma, dbeta = native.backward(saved, dy, False)
+        dx, dresidual, dgamma, dbeta = native.backward(saved, dy)
         sums = exchange.add_up(pooled, np.stack([to_numpy(dgamma), to_numpy(dbeta)]))
         with np.errstate(invalid="ignore", over="ignore", divide="ignore"):
             pulls = sums * -to_numpy(gamma) / (np.sqrt(variance + eps) * max(count, 1))

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 from jsparse.backends.native import optimizer as native
 from jsparse.ops.dtypes import working_dtype
 from jsparse.ops.norm_exchange import exchange
-from jsparse.runtime import ranks
+from jsparse.runtime import graph, ranks
 from jsparse.runtime.arrays import cast
 from jsparse.runtime.kernel import Kernel
 import jittor as jt
@@ -35,7 +35,8 @@ class FusedOptimizer(jt.optim.Optimizer):
 
     def backward(self, loss: jt.Var, retain_graph: bool = False) -> None:
         if not jt.in_mpi:
-            super().backward(loss, retain_graph)
+            with graph.last_pass(not retain_graph):
+                super().backward(loss, retain_graph)
             return
         # Jittor's exchanges are lazy, and could run between those of the next forward pass on some ranks only.
         with ranks.alone():

@@ -1,12 +1,13 @@
-"""Runs the kernels in csrc. This is the only file that calls `jt.code`."""
+"""Runs the kernels in csrc."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Sequence
 from functools import cache
-from typing import Any, ClassVar
+from typing import Any
 
+from jsparse.runtime import graph
 from jsparse.runtime.toolchain import CSRC
 import jittor as jt
 
@@ -18,12 +19,6 @@ TIERS = (75, 80, 90)
 
 _flags = jt.flags
 _NO_DATA: dict[str, float] = {}
-
-# When a new one-element array feeds operators of different shapes, Jittor drops its dtype from the compile key, and
-# may then write a float64 with the float32 kernel. Computed on its own, it keeps its key. Bit 6 of `Var.flags` marks
-# such an array, and bit 1 a computed Var.
-_PENDING_SCALAR = 1 << 6
-_SCALAR_BITS = _PENDING_SCALAR | 1 << 1
 
 
 @cache
@@ -58,58 +53,35 @@ class Kernel:
     compile nothing. Outputs have no gradient; jsparse.ops attaches that.
     """
 
-    every: ClassVar[list[Kernel]] = []
-
-    # Jittor's count of graph runs when a kernel was last called in a new form. Until the next run, launches wait, so
-    # that Jittor compiles all the new kernels in parallel.
-    _compiling_since = -1
-
     def __init__(self, header: str, body: str, hopper: bool = False) -> None:
         self.header, self.body, self.hopper = header, body, hopper
-        self._forms: dict[tuple[Any, ...], tuple[tuple[Any, ...], dict[str, int]]] = {}
-        Kernel.every.append(self)
+        self._forms: dict[tuple[int, object], object] = {}
 
-    def source(self, variant: object, tier: int | None) -> tuple[str, str]:
-        """The text before the operator and inside it. `tier` is None for the CPU."""
-        header = f'#include "binding/call.h"\n#include "{self.header}"\n'
+    def _new_form(self, variant: object) -> object:
+        header = f'// {graph.COPY}\n#include "binding/call.h"\n#include "{self.header}"\n'
         body = "js::Call call(this);\n" + " ".join(self.body.split()).replace("$", str(variant))
-        return (f"#define JSPARSE_SM {tier}\n{header}" if tier else header), body
-
-    def _new_form(self, variant: object) -> tuple[tuple[Any, ...], dict[str, int]]:
-        Kernel._compiling_since = _flags.exec_called
-        tier = cuda_tier() if _flags.use_cuda else None
-        header, body = self.source(variant, tier)
-        flags = CPU_FLAGS if tier is None else f"{CUDA_FLAGS} {HOPPER_FLAGS if self.hopper and tier >= 90 else ''}"
-        used: tuple[Any, ...] = (body, [], header)
-        unused: tuple[Any, ...] = ("", [], "")
-        return (unused + used if tier else used + unused), {f'FLAGS: -I"{CSRC}" {flags} ': 1}
+        if not _flags.use_cuda:
+            return graph.form(header, body, f'-I"{CSRC}" {CPU_FLAGS} ', False)
+        tier = cuda_tier()
+        flags = f"{CUDA_FLAGS} {HOPPER_FLAGS if self.hopper and tier >= 90 else ''}"
+        return graph.form(f"#define JSPARSE_SM {tier}\n{header}", body, f'-I"{CSRC}" {flags} ', True)
 
     def __call__(
         self,
         shapes: list[Any],
-        dtypes: list[str],
-        inputs: list[jt.Var],
+        dtypes: list[Any],
+        inputs: Sequence[jt.Var | None],
         data: dict[str, float] = _NO_DATA,
         variant: object = "",
         launch: bool = True,
         trainable: int = 0,
     ) -> list[jt.Var]:
-        """Queues the kernel. The last `trainable` outputs are left able to take gradients, as parameters must be.
+        """Starts the kernel, so that a GPU works while Python prepares the next layers.
 
-        With `launch`, a GPU starts on it at once, and works while Python prepares the next layers.
+        An input of None is `absent()`. The last `trainable` outputs can take gradients, as parameters must.
         """
-        cuda = _flags.use_cuda
-        key = (cuda, variant, dtypes[0])
+        key = (_flags.use_cuda, variant)
         form = self._forms.get(key)
         if form is None:
             form = self._forms[key] = self._new_form(variant)
-        for var in inputs:
-            if var.flags & _SCALAR_BITS == _PENDING_SCALAR:
-                var.sync(False, False)
-        outputs = list(jt.code(shapes, dtypes, inputs, *form[0], data))
-        outputs[0].compile_options = form[1]
-        for output in outputs[:-trainable] if trainable else outputs:
-            output.stop_grad()
-        if cuda and launch and _flags.exec_called != Kernel._compiling_since:
-            outputs[0].sync(False, False)
-        return outputs
+        return graph.run(form, shapes, dtypes, inputs, data, trainable, absent())

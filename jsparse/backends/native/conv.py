@@ -78,31 +78,25 @@ def conv(
     flipped: bool,
     exact: bool,
     finish: Finish,
-    launch: bool,
 ) -> jt.Var:
     """`[rows, Cout]`. `plan` is the table's `tiles` on the GPU and its `pairs` on the CPU, or None for row by row.
 
     `weight` is `[K, Cin, Cout]` or `[Cin, Cout]`, with the last two swapped if `transposed`.
     """
-    dtype, shape, none = str(x.dtype), weight.shape, absent()
-    inputs = [x, weight, *[none if v is None else v for v in finish[:5]]]
-    inputs.append(absent(dtype, 2) if finish.residual is None else finish.residual)
-    data = {
-        "taps": shape[0] if len(shape) == 3 else 1,
-        "transposed": 1 if transposed else 0,
-        "flipped": 1 if flipped else 0,
-        "eps": finish.eps,
-        "slope": finish.slope,
-    }
+    dtype, shape = str(x.dtype), weight.shape
+    bias, mean, variance, gamma, beta, residual, eps, slope = finish
+    inputs = [x, weight, bias, mean, variance, gamma, beta, absent(dtype, 2) if residual is None else residual]
+    taps = shape[0] if len(shape) == 3 else 1
+    data = {"taps": taps, "transposed": transposed, "flipped": flipped, "eps": eps, "slope": slope}
     shapes = [(rows, shape[-2] if transposed else shape[-1])]
     if not jt.flags.use_cuda:
         return _CPU_CONV(shapes, [dtype], inputs + (plan or [absent("int32")] * 2), data)[0]
     inputs += plan or [absent("int32")] * 3
-    return _CUDA_CONV(shapes, [dtype], inputs, data, "true" if exact and dtype == "float32" else "false", launch)[0]
+    return _CUDA_CONV(shapes, [dtype], inputs, data, "true" if exact and dtype == "float32" else "false")[0]
 
 
 def weight_grad(
-    x: jt.Var, dy: jt.Var, lists: list[jt.Var] | None, like: jt.Var, *, transposed: bool, exact: bool, launch: bool
+    x: jt.Var, dy: jt.Var, lists: list[jt.Var] | None, like: jt.Var, *, transposed: bool, exact: bool
 ) -> jt.Var:
     """The sum of `x[source].T @ dy[target]` over each tap's `pairs`, in the shape and type of `like`."""
     shape = like.shape
@@ -111,4 +105,4 @@ def weight_grad(
     if not jt.flags.use_cuda:
         return _CPU_WEIGHT_GRAD([shape], [str(like.dtype)], inputs, data)[0]
     variant = "true" if exact and x.dtype == "float32" else "false"
-    return _CUDA_WEIGHT_GRAD([shape], [str(like.dtype)], inputs, data, variant, launch)[0]
+    return _CUDA_WEIGHT_GRAD([shape], [str(like.dtype)], inputs, data, variant)[0]

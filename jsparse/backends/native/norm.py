@@ -59,7 +59,7 @@ def normalize(
     return y, new_mean, new_variance, Saved([*inputs, stats], data, None if residual is None else y)
 
 
-def backward(saved: Saved, dy: jt.Var, launch: bool) -> list[jt.Var]:
+def backward(saved: Saved, dy: jt.Var) -> list[jt.Var]:
     """The gradients of x, the residual, gamma and beta. Those of absent arguments are empty."""
     x, gamma, beta = saved.inputs[:3]
     dtype, shape = str(x.dtype), x.shape
@@ -68,5 +68,4 @@ def backward(saved: Saved, dy: jt.Var, launch: bool) -> list[jt.Var]:
         [dtype, dtype, str(gamma.dtype), str(beta.dtype)],
         [*saved.inputs, dy, absent(dtype, 2) if saved.y is None else saved.y],
         saved.data,
-        launch=launch,
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from jsparse.backends.native.sites import PACKING, packing_data
 from jsparse.backends.records import Packing
+from jsparse.runtime import graph
 from jsparse.runtime.kernel import Kernel, absent
 import jittor as jt
 
@@ -29,7 +30,7 @@ def _group_shapes(points: int) -> list[tuple[int]]:
 
 def _describe(groups: list[jt.Var], sites: jt.Var, columns: int) -> list[jt.Var]:
     count, order, starts, inverse = groups
-    voxels = int(count.data[0])
+    voxels = graph.read(count)[0]
     indices, first, counts = _DESCRIBE([(voxels, columns), (voxels,), (voxels,)], ["int32"] * 3, [sites, order, starts])
     return [indices, first, inverse, counts, order, starts]
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import math
 from functools import lru_cache
+from typing import Callable
 
 from jsparse.backends.records import Box, Packing, Survey, Window
+from jsparse.runtime import graph
 from jsparse.runtime.kernel import Kernel, absent, numbered
 import jittor as jt
 
@@ -67,7 +69,7 @@ def survey(indices: jt.Var, stride: tuple[int, ...], repeats: bool) -> tuple[Sur
     rows, width = indices.shape
     shapes = [(2 * width + 3,), (_SLOTS_PER_SITE * rows if repeats else 0,)]
     report, slots = _SURVEY(shapes, ["int32", "int32"], [indices], _per_axis("stride", stride), width, launch=False)
-    values = report.data.view("uint32").tolist()
+    values = [value % 2**32 for value in graph.read(report)]
     box = Box(tuple(2**31 - 1 - v for v in values[:width]), tuple(v - 2**31 for v in values[width:-3]))
     return Survey(box, values[-3] - 1, values[-2] - 1, not values[-1]), slots if repeats else None
 
@@ -89,8 +91,11 @@ def invert(table: jt.Var, sources: int) -> jt.Var:
     return _INVERT([(table.shape[0], sources)], ["int32"], [table], launch=False)[0]
 
 
-def downsample(indices: jt.Var, packing: Packing, high: tuple[int, ...], window: Window | None) -> jt.Var:
-    """The sorted sites of the packing's grid, up to `high`, whose window or else whose cell holds an input."""
+def downsample(indices: jt.Var, packing: Packing, high: tuple[int, ...], window: Window | None) -> Callable[[], jt.Var]:
+    """Begins to find the sites of the packing's grid, up to `high`, whose window or else whose cell holds an input.
+
+    The function that it returns gives them, sorted, with one sync.
+    """
     rows, width = indices.shape
     data = packing_data(packing)
     search = {**data, **_per_axis("high", high), "reach": int(window is not None)}
@@ -103,7 +108,8 @@ def downsample(indices: jt.Var, packing: Packing, high: tuple[int, ...], window:
         for name, values in (*window._asdict().items(), ("choices", choices)):
             search.update(_per_axis(name, values))
     count, keys = _DOWNSAMPLE([(1,), (rows,)], ["int32", "int64"], [indices], search, width, launch=False)
-    return _UNPACK([(int(count.data[0]), width)], ["int32"], [keys], data, width, launch=False)[0]
+    found = graph.begin_reading(count)
+    return lambda: _UNPACK([(found()[0], width)], ["int32"], [keys], data, width)[0]
 
 
 def group_items(indices: jt.Var, items: int, grouped: bool) -> tuple[jt.Var, jt.Var]:

@@ -42,4 +42,4 @@ def spdownsample(
     if not shape.strided:
         return inputs
     reach = shape.taps(tensor_stride) if rule == "reach" else None
-    return downsample(inputs, box, coarser_stride(tensor_stride, shape), reach, None, meta)[0]
+    return downsample(inputs, box, coarser_stride(tensor_stride, shape), reach, None, meta)[0]()

@@ -10,6 +10,7 @@ from jsparse.ops.norm import Norm, norm
 from jsparse.ops.row_norm import row_norm
 from jsparse.runtime import scopes
 from jsparse.runtime.arguments import count
+from jsparse.runtime.graph import are_vectors
 from jsparse.tensor import SparseTensor
 import jittor as jt
 
@@ -34,9 +35,10 @@ def batch_norm_spec(
 ) -> Norm:
     if running_mean is None or running_var is None:
         raise TypeError("batch_norm needs Vars as running_mean and running_var, got None")
-    checks.per_channel("batch_norm", "running_mean", running_mean, channels)
-    checks.per_channel("batch_norm", "running_var", running_var, channels)
-    _check_affine("batch_norm", channels, weight, bias, eps)
+    if not (eps >= 0 and are_vectors(channels, (running_mean, running_var, weight, bias))):
+        checks.per_channel("batch_norm", "running_mean", running_mean, channels)
+        checks.per_channel("batch_norm", "running_var", running_var, channels)
+        _check_affine("batch_norm", channels, weight, bias, eps)
     running = Statistics(running_mean, running_var, float(momentum), not training)
     return Norm(weight, bias, float(eps), running, None, 1, jt.in_mpi and training and sync)
 

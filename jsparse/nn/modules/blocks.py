@@ -56,6 +56,6 @@ class SparseResBlock(nn.Module):
         if not is_plain(self.main, FusedSequential):
             y = self.main(x)
             return self.relu(y + self._skip(x, y))
-        layers = list(self.main.layers.values())
-        hidden = run_layers(layers[:-2], x)
-        return run_layers([*layers[-2:], self.relu], hidden, skip=self._skip(x, hidden))
+        layers, branch = list(self.main.layers.values()), [x]
+        hidden = run_layers(layers[:-2], x, branch=branch)
+        return run_layers([*layers[-2:], self.relu], hidden, skip=self._skip(branch[0], hidden))

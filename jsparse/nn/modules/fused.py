@@ -38,8 +38,17 @@ def _slope(layer: Any) -> float | None:
     return float(layer.scale) if is_plain(layer, LeakyReLU) and 0 <= layer.scale <= 1 else None
 
 
-def run_layers(layers: list[Any], x: Any, onto: SparseTensor | None = None, skip: SparseTensor | None = None) -> Any:
-    """Applies `layers` in turn. The first gets `onto`, and `skip` is added just before the last."""
+def run_layers(
+    layers: list[Any],
+    x: Any,
+    onto: SparseTensor | None = None,
+    skip: SparseTensor | None = None,
+    branch: list[SparseTensor] | None = None,
+) -> Any:
+    """Applies `layers` in turn. The first gets `onto`, and `skip` is added just before the last.
+
+    `branch` is `[x]`, for a second use of it. That may be replaced by a copy whose gradient takes no pass to add.
+    """
     at, end, kernels = 0, len(layers), not scopes.current().meta
     while at < end:
         first = layers[at]
@@ -49,7 +58,7 @@ def run_layers(layers: list[Any], x: Any, onto: SparseTensor | None = None, skip
             if skip is not None and at == end - 1:
                 x = x + skip
             x = layers[at](x) if onto is None else layers[at](x, onto=onto)
-            at, onto = at + 1, None
+            at, onto, branch = at + 1, None, None
             continue
 
         if conv is None:
@@ -72,7 +81,12 @@ def run_layers(layers: list[Any], x: Any, onto: SparseTensor | None = None, skip
         if conv is None:
             x = x.replace(norm(values, spec, False, residual, slope))
         else:
-            x = x.replace(conv_norm(values, conv.weight, conv.bias, wiring, spec, residual, slope), coords)
+            relay = branch is not None and values is x.values
+            results = conv_norm(values, conv.weight, conv.bias, wiring, spec, residual, slope, relay)
+            if branch and len(results) > 1:
+                branch[0] = x.replace(results[1])
+            x = x.replace(results[0], coords)
+        branch = None
     return x
 
 

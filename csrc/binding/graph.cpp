@@ -1,0 +1,132 @@
+// The Python module that puts kernels and their gradients into Jittor's graph. jsparse/runtime/graph.py builds it.
+#include "binding/gradient_op.h"
+#include "binding/reading.h"
+
+namespace jittor {
+DECLARE_FLAG(bool, no_grad);
+}
+
+namespace jsparse {
+namespace {
+
+using Arguments = PyObject* const*;
+
+PyObject* wrap_all(vector<VarPtr> vars) {
+  PyObjHolder list(PyList_New(vars.size()));
+  for (size_t i = 0; i < vars.size(); ++i) PyList_SET_ITEM(list.obj, i, to_py_object(new VarHolder(move(vars[i]))));
+  return list.release();
+}
+
+PyObject* kept(PyObject* object) { return Py_INCREF(object), object; }
+
+Var* required_var(PyObject* object) {
+  if (object == Py_None) raise(PyExc_TypeError, "expected a Var, got None");
+  return var_of(object);
+}
+
+NanoVector shape_of(PyObject* object) {
+  if (!is_type<NanoVector>(object)) raise(PyExc_TypeError, "expected a shape");
+  return from_py_object<NanoVector>(object);
+}
+
+template <class T>
+T* unwrap(PyObject* capsule) {
+  void* pointer = PyCapsule_GetPointer(capsule, typeid(T).name());
+  if (!pointer) raise(PyExc_TypeError, "got the wrong kind of handle");
+  return static_cast<T*>(pointer);
+}
+
+template <class T>
+PyObject* own(T* pointer) {
+  return PyCapsule_New(pointer, typeid(T).name(), [](PyObject* capsule) { delete unwrap<T>(capsule); });
+}
+
+PyObject* form(Arguments given) {
+  const auto text = [&](int i) { return from_py_object<string>(given[i]); };
+  return own(new Form{text(0), text(1), PyObject_IsTrue(given[3]) == 1, loop_options_t{{"FLAGS: " + text(2), 1}}});
+}
+
+PyObject* run(Arguments given) {
+  DataMap data;
+  PyObject *key, *value;
+  for (Py_ssize_t at = 0; PyDict_Next(given[4], &at, &key, &value);)
+    data.emplace(from_py_object<string>(key), PyFloat_AsDouble(value));
+  Form* form = unwrap<Form>(given[0]);
+  const int trainable = PyLong_AsLong(given[5]);
+  if (PyErr_Occurred()) return nullptr;
+  const auto input = [&](PyObject* object) { return required_var(object == Py_None ? given[6] : object); };
+  return wrap_all(KernelOp::call(*form, map_items(given[1], shape_of), map_items(given[2], from_py_object<NanoString>),
+                                 map_items(given[3], input), move(data), trainable, deferring));
+}
+
+PyObject* attach_all(Arguments given) {
+  if (no_grad) return kept(given[0]);
+  auto outputs = GradientOp::attach(map_items(given[0], required_var), map_items(given[1], var_of), given[2], given[3]);
+  return outputs.empty() ? kept(given[0]) : wrap_all(move(outputs));
+}
+
+// The copy isn't listed among the Vars that the program holds, so it doesn't keep a graph alive after a last pass.
+PyObject* pin(Arguments given) {
+  Var* var = var_of(given[0]);
+  if (no_grad || !var) return kept(given[0]);
+  VarHolder* holder = var->holder;
+  PyObject* copy = wrap(var);
+  GET_RAW_PTR(VarHolder, copy)->release_from_holders();
+  var->holder = holder;
+  return copy;
+}
+
+PyObject* set_last_pass(Arguments given) {
+  PyObject_IsTrue(given[0]) ? last_pass.begin() : last_pass.end();
+  return none();
+}
+
+PyObject* begin_reading(Arguments given) { return own(new Reading(required_var(given[0]))); }
+
+PyObject* read(Arguments given) {
+  const Reading* reading = unwrap<Reading>(given[0]);
+  const int* values = reading->wait();
+  PyObjHolder list(PyList_New(reading->count));
+  for (int i = 0; i < reading->count; ++i) PyList_SET_ITEM(list.obj, i, PyLong_FromLong(values[i]));
+  return list.release();
+}
+
+PyObject* are_vectors(Arguments given) {
+  const int64 length = PyLong_AsLongLong(given[0]);
+  const auto fits = map_items(given[1], [&](PyObject* object) -> int {
+    if (Py_TYPE(object) != &PyjtVarHolder.ht_type) return object == Py_None;
+    const Var* var = var_of(object);
+    return var->is_float() && var->shape.size() == 1 && var->num == length;
+  });
+  return PyErr_Occurred() ? nullptr : PyBool_FromLong(!std::count(fits.begin(), fits.end(), 0));
+}
+
+template <PyObject* (*Function)(Arguments), int Count>
+PyMethodDef method(const char* name) {
+  PyObject* (*guarded)(PyObject*, Arguments, Py_ssize_t) = [](PyObject*, Arguments given, Py_ssize_t count) {
+    try {
+      if (count != Count) raise(PyExc_TypeError, "wrong number of arguments");
+      return Function(given);
+    } catch (const std::exception& error) {
+      if (!PyErr_Occurred()) PyErr_SetString(PyExc_RuntimeError, error.what());
+      return static_cast<PyObject*>(nullptr);
+    }
+  };
+  return {name, reinterpret_cast<PyCFunction>(guarded), METH_FASTCALL};
+}
+
+PyMethodDef methods[] = {method<form, 4>("form"),
+                         method<run, 7>("run"),
+                         method<attach_all, 4>("attach_all"),
+                         method<pin, 1>("pin"),
+                         method<set_last_pass, 1>("set_last_pass"),
+                         method<begin_reading, 1>("begin_reading"),
+                         method<read, 1>("read"),
+                         method<are_vectors, 2>("are_vectors"),
+                         {}};
+PyModuleDef definition = {PyModuleDef_HEAD_INIT, "jsparse_graph", nullptr, -1, methods};
+
+}  // namespace
+}  // namespace jsparse
+
+PyMODINIT_FUNC PyInit_jsparse_graph() { return PyModule_Create(&jsparse::definition); }

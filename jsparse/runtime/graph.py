@@ -1,0 +1,71 @@
+"""Builds and loads csrc/binding/graph.cpp, which does the work of `jt.code` and `jt.Function` at less cost."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial
+from importlib.util import module_from_spec, spec_from_file_location
+from pathlib import Path
+from typing import Any, Callable, Optional, TypeVar
+
+from jsparse.runtime.toolchain import CSRC
+import jittor as jt
+from jittor_utils import import_scope, lock
+
+Backward = Callable[..., Sequence[Optional[jt.Var]]]
+MaybeVar = TypeVar("MaybeVar", bound=Optional[jt.Var])
+
+# Goes into the names of compiled files, so that two copies of JSparse on one Jittor don't overwrite each other's.
+COPY = hashlib.sha256(bytes(CSRC)).hexdigest()[:8]
+
+
+def _load() -> Any:
+    compiler = jt.compiler
+    library = str(Path(compiler.cache_path, f"jsparse_graph_{COPY}.so"))
+    flags = f'{compiler.cc_flags} {compiler.opt_flags} -I"{CSRC}" '
+    with lock.lock_scope(), import_scope(compiler.import_flags):
+        compiler.compile(compiler.cc_path, flags, [str(CSRC / "binding" / "graph.cpp")], library)
+        spec = spec_from_file_location("jsparse_graph", library)
+        assert spec is not None
+        return module_from_spec(spec)
+
+
+_module = _load()
+
+# form(header, body, compiler flags, whether it is for CUDA)
+form: Callable[[str, str, str, bool], object] = _module.form
+
+# run(form, shapes, dtypes, inputs, data, trainable, the input for None); see `Kernel.__call__`.
+run: Callable[[object, Sequence[Any], Sequence[Any], Sequence[Any], dict[str, float], int, jt.Var], list[jt.Var]]
+run = _module.run
+
+# attach_all(results, inputs, backward, saved); see jsparse.ops.autograd.
+attach_all: Callable[[list[jt.Var], Sequence[jt.Var | None], Backward, Sequence[jt.Var]], list[jt.Var]]
+attach_all = _module.attach_all
+
+# The present value of a Var, for a backward pass: optimizers and assignments point a Var at new values.
+pin: Callable[[MaybeVar], MaybeVar] = _module.pin
+
+# Whether each Var is None, or has this many floats on one axis.
+are_vectors: Callable[[int, Sequence[Any]], bool] = _module.are_vectors
+
+
+def begin_reading(numbers: jt.Var) -> Callable[[], list[int]]:
+    """Starts copying up to 32 int32 numbers to the host. The function that it returns waits for them, and no more."""
+    return partial(_module.read, _module.begin_reading(numbers))
+
+
+def read(numbers: jt.Var) -> list[int]:
+    return _module.read(_module.begin_reading(numbers))
+
+
+@contextmanager
+def last_pass(active: bool) -> Iterator[None]:
+    """Around a `jt.grad` that doesn't retain the graph, this lets each layer run at once and free what it saved."""
+    _module.set_last_pass(active)
+    try:
+        yield
+    finally:
+        _module.set_last_pass(False)
