@@ -188,6 +188,14 @@ def test_fusion_that_fails_warns_and_runs_unfused(device):
     assert not field.jit_fusion
 
 
+def test_fusion_that_does_not_compile_warns_and_runs_unfused(gpu):
+    model, x = fields.create_from_config(2, 1, CONFIG), points(64, 2)
+    wanted = numpy(model.inference(x))
+    model.jit_fusion, model.encoding.expression = True, lambda addresses: "undeclared"
+    with pytest.warns(RuntimeWarning, match="runs unfused"):
+        assert (numpy(model.inference(x)) == wanted).all()
+
+
 def test_sparse_features(device):
     values = var(np.float32([[0], [8]]))
     tensor = jsparse.SparseTensor(values, np.int32([[0, 0, 0, 0], [0, 1, 0, 0]]))
@@ -257,6 +265,19 @@ def test_configuration_defaults_and_nesting():
     assert [len(inner.param_groups[0]["params"]) for inner in model.optimizer.nested] == [2, 1]
 
 
+def test_a_dense_grid_grows_to_256_by_default():
+    grid = fields.create_encoding(2, {"otype": "DenseGrid", "n_levels": 3})
+    assert grid.table.shape == [16**2 + 64**2 + 256**2, 2]
+
+
+def test_json_may_have_comments(tmp_path):
+    text = '{"loss": /* "L2",\n or */ {"otype": "L1"} // Müller\'s "choice\n}'
+    (tmp_path / "config.json").write_text(text, "utf-8-sig")
+    assert type(fields.create_from_config(2, 1, tmp_path / "config.json").loss) is fields.L1
+    with pytest.raises(ValueError, match="unknown loss otype 'L1 // '"):
+        fields.create_from_config(2, 1, '{"loss": {"otype": "L1 // "}}')
+
+
 @pytest.mark.parametrize(
     ("config", "message"),
     [
@@ -264,7 +285,7 @@ def test_configuration_defaults_and_nesting():
         ({"encoding": {"otype": "HashGird"}}, "did you mean 'HashGrid'"),
         ({"encoding": {"otype": "Grid", "n_level": 2}}, "did you mean 'n_levels'"),
         ({"encoding": {"otype": "Grid", "n_levels": 40}}, "finest resolution"),
-        ({"encoding": {"otype": "DenseGrid"}}, "entries"),
+        ({"encoding": {"otype": "DenseGrid", "per_level_scale": 2}}, "entries"),
         ({"encoding": {"otype": "SphericalHarmonics", "degree": 9}}, "from 1 to 8"),
         ({"encoding": {"otype": "Composite", "nested": [{"n_dims_to_encode": 2}]}}, "add up to 3"),
         ({"network": {"activation": "LeakyRLU"}}, "did you mean 'LeakyReLU'"),

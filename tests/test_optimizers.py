@@ -33,9 +33,10 @@ def test_adabound(device, bounded, rate):
     for t, target in enumerate(TARGETS, 1):
         grad = wanted - target + 0.1 * wanted
         m, v = 0.9 * m + 0.1 * grad, 0.8 * v + 0.2 * grad**2
-        own = rate * np.sqrt(1 - 0.8**t) / (1 - 0.9**t) / (np.sqrt(v) + 1e-8)
+        corrected = rate * np.sqrt(1 - 0.8**t) / (1 - 0.9**t)
+        own = corrected / (np.sqrt(v) + 1e-8)
         own = np.clip(own, 0.1 - 0.1 / (0.2 * t + 1), 0.1 + 0.1 / (0.2 * t)) if bounded else own
-        wanted = wanted * (1 - 0.02 * rate) - 0.01 * rate * np.sign(wanted) - own * m
+        wanted = wanted * (1 - 0.02 * corrected) - 0.01 * corrected * np.sign(wanted) - own * m
     w = var(START)
     assert_close(train(optim.AdaBound([w], rate, 1e-8, (0.9, 0.8), 0.1, 0.02, 0.01, bounded), w), wanted, "float32")
 
@@ -73,9 +74,17 @@ def test_shampoo(device):
         adams.append(mean(grads, 0.9) / np.sqrt(mean(np.square(grads), 0.99)))
         left, right = mean([a @ a.T for a in adams], 0.9), mean([a.T @ a for a in adams], 0.9)
         steps.append(root(left) @ adams[-1] @ root(right))
-        wanted = wanted - 0.1 * mean(steps, 0.9) * np.linalg.norm(adams[-1]) / np.linalg.norm(mean(steps, 0.9))
+        rate = 0.1 * np.linalg.norm(adams[-1]) / np.linalg.norm(mean(steps, 0.9))
+        wanted = wanted * (1 - 0.02 * rate) - rate * mean(steps, 0.9)
     w = var(START)
-    assert_close(train(optim.Shampoo([w], 0.1), w), wanted, "float32")
+    assert_close(train(optim.Shampoo([w], 0.1, relative_decay=0.02), w), wanted, "float32")
+
+
+def test_shampoo_gives_a_table_adams_step(device):
+    w, plain = var(START), var(START)
+    wanted = train(optim.AdaBound([plain], 0.1, betas=(0.9, 0.99), weight_decay=0.5, bounded=False), plain)
+    optimizer = fields.create_optimizer([], [w], {"otype": "Shampoo", "learning_rate": 0.1, "l2_reg": 0.5})
+    assert (train(optimizer, w) == wanted).all()
 
 
 @pytest.mark.parametrize(
@@ -111,7 +120,10 @@ def test_lookahead(device):
         if t % 3 == 0:
             slow = fast = slow + 0.25 * (fast - slow)
     w = var(START)
-    assert_close(train(optim.Lookahead(optim.SGD([w], 0.3), 0.25, 3), w), fast, "float32")
+    optimizer = optim.Lookahead(optim.SGD([w], 0.3), 0.25, 3)
+    assert_close(train(optimizer, w), fast, "float32")
+    with optimizer.averaged():
+        assert_close(w, slow, "float32")
 
 
 def test_composite(device):

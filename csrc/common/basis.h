@@ -87,9 +87,10 @@ struct Basis {
     return along(x[column / per_input()], column % per_input()).value;
   }
 
-  // Columns `column` and `column + 1`. The second may be past the end, and is then unspecified.
+  // Columns `column` and `column + 1`. The second may be past the end, and is then unspecified. The flag says that a
+  // whole warp asks for the same columns together, which only a grid makes use of.
   template <class A>
-  JS_INLINE Array<A, 2> pair(const A* x, int column) const {
+  JS_INLINE Array<A, 2> pair(const A* x, int column, bool) const {
     return {{feature(x, column), feature(x, lesser(column + 1, width() - 1))}};
   }
 };

@@ -1,6 +1,6 @@
 // Encodings joined at compile time, and a whole field evaluated by one thread. Generated source instantiates these.
 //
-// An encoding has width(), feature(x, column) and pair(x, column); see Basis.
+// An encoding has width(), feature(x, column) and pair(x, column, in_step); see Basis.
 #pragma once
 
 #include "common/basis.h"
@@ -21,9 +21,9 @@ struct Joined {
     return column < left.width() ? left.feature(x, column) : right.feature(x + shift, column - left.width());
   }
 
-  JS_INLINE Array<float, 2> pair(const float* x, int column) const {
-    if (column >= left.width()) return right.pair(x + shift, column - left.width());
-    Array<float, 2> values = left.pair(x, column);
+  JS_INLINE Array<float, 2> pair(const float* x, int column, bool in_step) const {
+    if (column >= left.width()) return right.pair(x + shift, column - left.width(), in_step);
+    Array<float, 2> values = left.pair(x, column, in_step);
     if (column + 1 == left.width()) values[1] = right.feature(x + shift, 0);
     return values;
   }
@@ -36,9 +36,9 @@ JS_INLINE Joined<Left, Right> joined(Left left, Right right, int shift) {
 
 // Two columns of a network's input: the encoding, followed by ones.
 template <class Encoding>
-JS_INLINE Array<float, 2> padded_pair(const Encoding& encoding, const float* x, int column) {
+JS_INLINE Array<float, 2> padded_pair(const Encoding& encoding, const float* x, int column, bool in_step) {
   if (column >= encoding.width()) return {{1, 1}};
-  Array<float, 2> values = encoding.pair(x, column);
+  Array<float, 2> values = encoding.pair(x, column, in_step);
   if (column + 1 == encoding.width()) values[1] = 1;
   return values;
 }
@@ -60,7 +60,7 @@ JS_INLINE void evaluate_field(const Encoding& encoding, const float* weights, Ac
                               const float* x, float* y) {
   float values[2][greater(Inputs, Width)];
   for (int column = 0; column < Inputs; column += 2) {
-    const Array<float, 2> pair = padded_pair(encoding, x, column);
+    const Array<float, 2> pair = padded_pair(encoding, x, column, false);
     values[0][column] = pair[0], values[0][column + 1] = pair[1];
   }
   for (int layer = 0; layer < Hidden; ++layer)

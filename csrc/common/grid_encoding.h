@@ -10,6 +10,14 @@
 
 namespace jsparse {
 
+// The two sides of a cell on axis 0 are mostly next to each other in the table, hashed or not. On the GPU neighbouring
+// lanes take one each, so that both go to memory in one request.
+#ifdef __CUDACC__
+constexpr int kSides = 2, kRowsInStep = 32, kPacksInRun = 4;
+#else
+constexpr int kSides = 1, kRowsInStep = 1, kPacksInRun = 1;
+#endif
+
 enum class Interpolation { kNearest, kLinear, kSmoothstep };
 
 struct alignas(16) GridLevel {
@@ -43,6 +51,12 @@ struct GridCell {
     }
   }
 
+  // Makes the even corners those of this side of axis 0.
+  JS_INLINE GridCell& face(int side) {
+    if (side) term[0][0] = term[0][1], upper[0] = 1 - upper[0];
+    return *this;
+  }
+
   JS_INLINE int64_t entry(int corner) const {
     uint32_t sum = 0, hash = 0;
     JS_UNROLL
@@ -70,9 +84,9 @@ struct GridEncoding {
   JS_INLINE int width() const { return count * features; }
   JS_INLINE GridCell<D, A> cell(const A* x, int level) const { return {levels[level], interpolation, x}; }
 
-  // V columns of one level.
+  // V columns of one level. `in_step` says that a whole warp calls this together, for the same columns.
   template <int V>
-  JS_INLINE Array<A, V> interpolate(const A* x, int column) const {
+  JS_INLINE Array<A, V> interpolate(const A* x, int column, bool in_step = false) const {
     const GridCell<D, A> around = cell(x, column / features);
     const A* from = table + column % features;
     Array<A, V> sums{};
@@ -80,6 +94,9 @@ struct GridEncoding {
       for (int e = 0; e < V; ++e) sums[e] = from[around.entry(0) * features + e];
       return sums;
     }
+#ifdef __CUDA_ARCH__
+    if (in_step) return interpolate_in_pairs<V>(x, column / features, from);
+#endif
     Pack<A, V> corners[1 << D];
     JS_UNROLL
     for (int c = 0; c < 1 << D; ++c) corners[c] = load<V>(from + around.entry(c) * features);
@@ -91,28 +108,75 @@ struct GridEncoding {
     return sums;
   }
 
+#ifdef __CUDACC__
+  // Each lane of a pair sums its side for the positions of both.
+  template <int V>
+  JS_DEVICE Array<A, V> interpolate_in_pairs(const A* x, int level, const A* from) const {
+    const int side = lane_id() % 2;
+    A both[2][D], sums[2][V] = {};
+    JS_UNROLL
+    for (int d = 0; d < D; ++d) {
+      const A other = __shfl_xor_sync(kAllLanes, x[d], 1);
+      both[0][d] = side ? other : x[d], both[1][d] = side ? x[d] : other;
+    }
+    const GridCell<D, A> cells[] = {cell(both[0], level).face(side), cell(both[1], level).face(side)};
+    uint32_t entries[1 << D];
+    Pack<A, V> corners[1 << D];
+    JS_UNROLL
+    for (int c = 0; c < 1 << D; ++c) entries[c] = cells[c % 2].entry(c & ~1);
+    JS_UNROLL
+    for (int c = 0; c < 1 << D; ++c) corners[c] = load<V>(from + int64_t(entries[c]) * features);
+    Array<A, V> values;
+    JS_UNROLL
+    for (int e = 0; e < V; ++e) {
+      JS_UNROLL
+      for (int c = 0; c < 1 << D; ++c) sums[c % 2][e] += cells[c % 2].weight(c & ~1) * corners[c].at[e];
+      values[e] = (side ? sums[1][e] : sums[0][e]) + __shfl_xor_sync(kAllLanes, side ? sums[0][e] : sums[1][e], 1);
+    }
+    return values;
+  }
+#endif
+
   JS_INLINE A feature(const A* x, int column) const { return interpolate<1>(x, column)[0]; }
 
-  // As Basis::pair. The table starts on a multiple of two values.
-  JS_INLINE Array<A, 2> pair(const A* x, int column) const {
-    if ((features | column) % 2 == 0) return interpolate<2>(x, column);
+  // Whether two features of an entry can be moved as one.
+  JS_INLINE bool has_pairs() const {
+    return features % 2 == 0 && reinterpret_cast<uintptr_t>(table) % (2 * sizeof(A)) == 0;
+  }
+
+  // As Basis::pair.
+  JS_INLINE Array<A, 2> pair(const A* x, int column, bool in_step) const {
+    if (has_pairs() && column % 2 == 0) return interpolate<2>(x, column, in_step);
     return {{feature(x, column), feature(x, lesser(column + 1, width() - 1))}};
   }
 };
 
-// One level runs after another, so that its entries stay in cache.
+// A few levels run at a time, so that their entries stay in cache.
 template <int V, int D, class T>
 void grid_encode_packs(Context& ctx, GridEncoding<D, Wide<T>> grid, const Wide<T>* x, int64_t rows, T* y) {
+  constexpr int kRun = V * kPacksInRun;
+  const int width = grid.width();
   for_each(
-      ctx, grid.width() / V, rows, JS_LAMBDA(int pack, int64_t row) {
-        store_scaled(y + row * grid.width() + pack * V, grid.template interpolate<V>(x + row * D, pack * V).at);
+      ctx, ceil_div(width, kRun), round_up(rows, kRowsInStep), JS_LAMBDA(int run, int64_t row) {
+        Pack<T, kRun> values;
+        JS_UNROLL
+        for (int first = 0; first < kRun; first += V) {
+          const int column = lesser(run * kRun + first, width - V);
+          const auto sums = grid.template interpolate<V>(x + lesser(row, rows - 1) * D, column, true);
+          for (int e = 0; e < V; ++e) values.at[first + e] = T(sums[e]);
+        }
+        if (row >= rows) return;
+        T* to = y + row * width + run * kRun;
+        if (width % kRun == 0) return store<kRun>(to, values);
+        JS_UNROLL
+        for (int e = 0; e < kRun; ++e)
+          if (run * kRun + e < width) to[e] = values.at[e];
       });
 }
 
 template <int D, class T>
 void grid_encode(Context& ctx, GridEncoding<D, Wide<T>> grid, const Wide<T>* x, int64_t rows, T* y) {
-  const bool pairs = grid.features % 2 == 0 && is_aligned(grid.table);
-  pairs ? grid_encode_packs<2>(ctx, grid, x, rows, y) : grid_encode_packs<1>(ctx, grid, x, rows, y);
+  grid.has_pairs() ? grid_encode_packs<2>(ctx, grid, x, rows, y) : grid_encode_packs<1>(ctx, grid, x, rows, y);
 }
 
 template <int V, class A>
@@ -134,18 +198,20 @@ template <int V, int D, class T>
 void grid_scatter_packs(Context& ctx, GridEncoding<D, Wide<T>> grid, const Wide<T>* x, const T* dy, int64_t rows,
                         Wide<T>* dtable) {
   using A = Wide<T>;
-  const auto scatter = JS_LAMBDA(int pack, int64_t row) {
-    const GridCell<D, A> around = grid.cell(x + row * D, pack * V / grid.features);
+  const auto scatter = JS_LAMBDA(int pack, int64_t i) {
+    const int64_t row = i / kSides;
+    const int side = i % kSides;
+    const GridCell<D, A> around = grid.cell(x + row * D, pack * V / grid.features).face(side);
     A values[V];
     JS_UNROLL
     for (int e = 0; e < V; ++e) values[e] = A(dy[row * grid.width() + pack * V + e]);
     JS_UNROLL
-    for (int c = 0; c < 1 << D; ++c)
-      if (c == 0 || grid.interpolation != Interpolation::kNearest)
+    for (int c = 0; c < 1 << D; c += kSides)
+      if (c + side == 0 || grid.interpolation != Interpolation::kNearest)
         add_to_entry(dtable + around.entry(c) * grid.features + pack * V % grid.features, values, around.weight(c));
   };
 #ifdef __CUDACC__
-  for_each(ctx, grid.width() / V, rows, scatter);
+  for_each(ctx, grid.width() / V, kSides * rows, scatter);
 #else
   const int packs = grid.features / V;
   run_tasks(grid.count, [=](int level) {

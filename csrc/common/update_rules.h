@@ -26,7 +26,8 @@ struct AdaBound {
 
   JS_DEVICE void prepare(double skipped) {
     const double taken = greater(steps - skipped, 1.0), progress = (1 - beta2) * taken;
-    step_size = rate * sqrt(1 - pow(beta2, taken)) / (1 - pow(beta1, taken));
+    const double correction = sqrt(1 - pow(beta2, taken)) / (1 - pow(beta1, taken));
+    step_size = rate * correction, shrink = {shrink.relative * correction, shrink.absolute * correction};
     lowest = 0.1 - 0.1 / (progress + 1), highest = 0.1 + 0.1 / progress;
   }
 

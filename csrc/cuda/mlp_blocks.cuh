@@ -9,7 +9,7 @@
 // both sides, so the sums of one layer are the operand of the next with no exchange between lanes.
 #pragma once
 
-#include "common/field.h"
+#include "common/activation.h"
 #include "cuda/mma.cuh"
 
 namespace jsparse {
@@ -32,6 +32,27 @@ JS_DEVICE uint32_t to_word(float low, float high) {
   return word;
 }
 
+// The same after a ReLU, through which NaN passes.
+template <class T>
+JS_DEVICE uint32_t to_rectified_word(float low, float high) {
+#if JSPARSE_SM >= 80 && __CUDA_ARCH__ >= 800
+  uint32_t word;
+  if constexpr (std::is_same_v<T, __half>)
+    asm("cvt.rn.relu.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  else
+    asm("cvt.rn.relu.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+#else
+  return to_word<T>(activate(low, 0.0f), activate(high, 0.0f));
+#endif
+}
+
+// All ones in each half of a word that isn't zero. Both 16-bit types have the same zeros.
+JS_DEVICE uint32_t nonzero_halves(uint32_t word) {
+  asm("set.neu.u32.f16x2 %0, %1, %2;" : "=r"(word) : "r"(word), "r"(0));
+  return word;
+}
+
 template <class T>
 JS_DEVICE T half_of(uint32_t word, int half) {
   const uint16_t bits = word >> 16 * half;
@@ -40,16 +61,29 @@ JS_DEVICE T half_of(uint32_t word, int half) {
   return value;
 }
 
-// Of an 8 x 8 matrix in which a lane holds [g][2t] and [g][2t + 1].
-JS_DEVICE uint32_t transpose_word(uint32_t word) {
-#if CUDART_VERSION >= 11080
-  asm volatile("movmatrix.sync.aligned.m8n8.trans.b16 %0, %1;" : "=r"(word) : "r"(word));
-  return word;
+// In shared memory a block is four 8 x 8 matrices, one for each word of the lanes.
+JS_DEVICE void store_block(BlockWords* block, const uint32_t (&words)[4]) {
+#if JSPARSE_SM >= 90 && __CUDA_ARCH__ >= 900
+  const uint32_t address = __cvta_generic_to_shared(block + lane_id());
+  asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};"
+               :
+               : "r"(address), "r"(words[0]), "r"(words[1]), "r"(words[2]), "r"(words[3])
+               : "memory");
 #else
-  const int from = lane_id() % 4 * 8 + lane_id() / 8, shift = lane_id() / 4 % 2 * 16;
-  const uint32_t low = __shfl_sync(kAllLanes, word, from), high = __shfl_sync(kAllLanes, word, from + 4);
-  return (low >> shift & 0xffff) | high >> shift << 16;
+  JS_UNROLL
+  for (int w = 0; w < 4; ++w) reinterpret_cast<uint32_t*>(block)[32 * w + lane_id()] = words[w];
 #endif
+}
+
+// A stored block with each matrix transposed, which makes it a B operand whose inner dimension is the rows.
+JS_DEVICE BlockWords load_turned(const BlockWords* block) {
+  const uint32_t address = __cvta_generic_to_shared(block + lane_id());
+  BlockWords words;
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+               : "=r"(words.at[0]), "=r"(words.at[1]), "=r"(words.at[2]), "=r"(words.at[3])
+               : "r"(address)
+               : "memory");
+  return words;
 }
 
 // M blocks, one below another.
@@ -95,75 +129,66 @@ struct StripSums {
 };
 
 // `z` is a Strip or StripSums.
-template <template <class, int> class Values, class T, int M>
-JS_DEVICE Strip<T, M> activated(Activation kind, const Values<T, M>& z) {
-  return Strip<T, M>::from([&](int v) { return activation_at(kind, z[v]).value; });
+template <Activation Kind, template <class, int> class Values, class T, int M>
+JS_DEVICE Strip<T, M> activated(const Values<T, M>& z) {
+  if constexpr (Kind == Activation::kRelu) {
+    Strip<T, M> strip;
+    JS_UNROLL
+    for (int w = 0; w < 4 * M; ++w) strip.words[w / 4][w % 4] = to_rectified_word<T>(z[2 * w], z[2 * w + 1]);
+    return strip;
+  } else {
+    return Strip<T, M>::from([&](int v) { return activation_at(Kind, z[v]).value; });
+  }
 }
 
 // The row of a lane's r-th four values, in a strip that starts at `first`.
 JS_DEVICE int64_t strip_row(int64_t first, int r) { return first + 8 * r + lane_id() / 4; }
 JS_DEVICE int strip_column(int block) { return 16 * block + lane_id() % 4 * 4; }
 
-// A source of strips: a row-major array, followed by columns of `padding`. Rows past the end repeat the last.
+// A row-major array, followed by columns of `padding`. Rows past the end repeat the last.
 template <class T>
 struct StoredRows {
-  static constexpr int kAhead = 2;  // strips worth loading at once
   const T* data;
   int columns;
   float padding;
   bool whole;  // every lane's four values are there, and aligned
 
-  template <int M>
-  JS_DEVICE Strip<T, M> strip(int64_t first, int64_t rows, int block) const {
-    const int column = strip_column(block);
-    const auto start = [&](int r) { return data + lesser(strip_row(first, r), rows - 1) * columns + column; };
-    if (!whole)
-      return Strip<T, M>::from([&](int v) {
-        const int e = v / 4 % 2 * 2 + v % 2;
-        return column + e < columns ? float(start(v / 8 * 2 + v / 2 % 2)[e]) : padding;
-      });
-    Strip<T, M> strip;
+  template <int M, int N>
+  JS_DEVICE void read(int64_t first, int64_t rows, Strip<T, M> (&strips)[N]) const {
+    const T* starts[2 * M];
     JS_UNROLL
-    for (int r = 0; r < 2 * M; ++r) {
-      const Pack<uint32_t, 2> four = load<2>(reinterpret_cast<const uint32_t*>(start(r)));
-      strip.words[r / 2][r % 2] = four.at[0], strip.words[r / 2][2 + r % 2] = four.at[1];
+    for (int r = 0; r < 2 * M; ++r)
+      starts[r] = data + lesser(strip_row(first, r), rows - 1) * columns + strip_column(0);
+    if (whole) {
+      JS_UNROLL
+      for (int i = 0; i < 2 * M * N; ++i) {
+        const int block = i % N, r = i / N;
+        const Pack<uint32_t, 2> four = load<2>(reinterpret_cast<const uint32_t*>(starts[r] + 16 * block));
+        strips[block].words[r / 2][r % 2] = four.at[0], strips[block].words[r / 2][2 + r % 2] = four.at[1];
+      }
+    } else {
+      JS_UNROLL
+      for (int block = 0; block < N; ++block)
+        strips[block] = Strip<T, M>::from([&](int v) {
+          const int e = 16 * block + v / 4 % 2 * 2 + v % 2;
+          return strip_column(0) + e < columns ? float(starts[v / 8 * 2 + v / 2 % 2][e]) : padding;
+        });
     }
-    return strip;
+  }
+
+  // The warp asks L2 for `count` rows, in the 64 bytes that memory sends at a time.
+  JS_DEVICE void prefetch(int64_t first, int count, int64_t rows) const {
+    constexpr int kStep = 64 / sizeof(T);
+    const int size = lesser<int64_t>(count, rows - first) * columns;
+#pragma unroll 1
+    for (int i = lane_id() * kStep; i < size; i += 32 * kStep)
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(data + first * columns + i)));
   }
 };
 
 template <class T>
 StoredRows<T> stored_rows(const T* data, int columns, float padding) {
   return {data, columns, padding, columns % 16 == 0 && is_aligned(data)};
-}
-
-// A source of strips that encodes positions as they are needed.
-template <class T, class Encoding>
-struct EncodedRows {
-  static constexpr int kAhead = 1;
-  Encoding encoding;
-  const float* positions;
-  int dims;
-
-  template <int M>
-  JS_DEVICE Strip<T, M> strip(int64_t first, int64_t rows, int block) const {
-    Strip<T, M> strip{};
-#pragma unroll 1
-    for (int w = 0; w < 4 * M; ++w) {
-      const float* x = positions + lesser(strip_row(first, w / 4 * 2 + w % 2), rows - 1) * dims;
-      const Array<float, 2> pair = padded_pair(encoding, x, strip_column(block) + w / 2 % 2 * 2);
-      const uint32_t word = to_word<T>(pair[0], pair[1]);
-      JS_UNROLL
-      for (int to = 0; to < 4 * M; ++to)  // constant indices keep the strip in registers
-        strip.words[to / 4][to % 4] = to == w ? word : strip.words[to / 4][to % 4];
-    }
-    return strip;
-  }
-};
-
-template <class T, class Encoding>
-EncodedRows<T, Encoding> encoded_rows(const Encoding& encoding, const float* positions, int dims) {
-  return {encoding, positions, dims};
 }
 
 // Leaves out what lies beyond [rows, columns]. `data` is aligned to 8 bytes.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import json
 import os
+import re
 from collections.abc import Mapping
 from itertools import accumulate
 from pathlib import Path
@@ -12,7 +13,7 @@ from typing import Any, Callable
 
 from jsparse import optim
 from jsparse.fields import checks, encodings, losses
-from jsparse.fields.grid import Grid
+from jsparse.fields.grid import Grid, Storage
 from jsparse.fields.model import TrainableModel
 from jsparse.fields.networks import CutlassMLP, FullyFusedMLP, NetworkWithInputEncoding
 from jsparse.optim.optimizers import FusedOptimizer
@@ -22,10 +23,13 @@ import jittor as jt
 Config = Mapping[str, Any]
 
 _GRIDS = {"Grid": "Hash", "HashGrid": "Hash", "DenseGrid": "Dense", "TiledGrid": "Tiled"}
+_DENSE_RESOLUTION = 256  # of a dense grid's finest level, by default
 _ENCODINGS = ("Identity", "Frequency", "TriangleWave", "OneBlob", "SphericalHarmonics", "Composite", *_GRIDS)
 _NETWORKS = {"FullyFusedMLP": FullyFusedMLP, "CutlassMLP": CutlassMLP, "MLP": FullyFusedMLP}
 _LOSSES = {loss.__name__: loss for loss in losses.Loss.__subclasses__()}
 _WRAPPERS = ("Average", "EMA", "Batched", "ExponentialDecay", "Lookahead")
+
+_STRING_OR_COMMENT = re.compile(r'("(?:\\.|[^"\\])*")|//[^\n]*|/\*.*?\*/', re.DOTALL)
 
 _MOMENTS = {
     "learning_rate": 1e-3,
@@ -93,6 +97,15 @@ def _shares(nested: list[Any], key: str, total: int) -> list[tuple[int, Config]]
     return [share for share in shares if share[0]]
 
 
+def _grid(n_input_dims: int, otype: str, config: Config) -> Grid:
+    values = _read(otype, config, {**_defaults(Grid), "type": _GRIDS[otype], "hash": "CoherentPrime"})
+    checks.choose("hash", values.pop("hash"), ["CoherentPrime"])
+    if "per_level_scale" not in config and checks.member("grid type", values["type"], Storage) == Storage.DENSE:
+        ratio = max(_DENSE_RESOLUTION / count("base_resolution", values["base_resolution"]), 1)
+        values["per_level_scale"] = ratio ** (1 / max(values["n_levels"] - 1, 1))
+    return Grid(n_input_dims, **values)
+
+
 def create_encoding(n_input_dims: int, config: Config) -> encodings.Encoding:
     otype = _otype("encoding", config, "OneBlob", _ENCODINGS)
     if otype == "Composite":
@@ -100,9 +113,7 @@ def create_encoding(n_input_dims: int, config: Config) -> encodings.Encoding:
         parts = _shares(values["nested"], "n_dims_to_encode", count("n_input_dims", n_input_dims))
         return encodings.Composite([create_encoding(*part) for part in parts], values["reduction"])
     if otype in _GRIDS:
-        values = _read(otype, config, {**_defaults(Grid), "type": _GRIDS[otype], "hash": "CoherentPrime"})
-        checks.choose("hash", values.pop("hash"), ["CoherentPrime"])
-        return Grid(n_input_dims, **values)
+        return _grid(n_input_dims, otype, config)
     maker = getattr(encodings, otype)
     return maker(n_input_dims, **_read(otype, config, _defaults(maker)))
 
@@ -134,10 +145,14 @@ def _composite_optimizer(matrices: list[jt.Var], tables: list[jt.Var], config: C
     return optim.Composite(nested)
 
 
+def _groups(*groups: dict[str, Any]) -> list[dict[str, Any]]:
+    return [group for group in groups if group["params"]]
+
+
 def create_optimizer(matrices: list[jt.Var], tables: list[jt.Var], config: Config) -> FusedOptimizer:
     """An optimizer for a network's weights and an encoding's tables.
 
-    Adam and Shampoo give tables no `l2_reg`, and leave alone the entries whose gradient is zero.
+    Adam gives tables no `l2_reg`, and leaves alone the entries whose gradient is zero.
     """
     otype = _otype("optimizer", config, "Adam", [*_RULES, *_WRAPPERS, "Composite"])
     if otype == "Composite":
@@ -154,19 +169,22 @@ def create_optimizer(matrices: list[jt.Var], tables: list[jt.Var], config: Confi
     if otype == "Novograd":
         return optim.Novograd(matrices + tables, rate, **values)
     values["weight_decay"] = values.pop("l2_reg")
-    groups: list[dict[str, Any]] = [{"params": matrices}, {"params": tables, "weight_decay": 0, "lazy": True}]
-    groups = [group for group in groups if group["params"]]
     if otype == "Shampoo":
-        return optim.Shampoo(groups, rate, **values)
+        return optim.Shampoo(_groups({"params": matrices}, {"params": tables, "max_size": 0}), rate, **values)
+    groups = _groups({"params": matrices}, {"params": tables, "weight_decay": 0, "lazy": True})
     return optim.AdaBound(groups, rate, bounded=values.pop("adabound"), **values)
 
 
 def create_from_config(
     n_input_dims: int, n_output_dims: int, config: Config | str | os.PathLike[str], dtype: str | None = None
 ) -> TrainableModel:
-    """A model from the sections `encoding`, `network`, `loss` and `optimizer`: in a dict, JSON text or a JSON file."""
+    """A model from the sections `encoding`, `network`, `loss` and `optimizer`: in a dict, JSON text or a JSON file.
+
+    JSON may have `//` and `/* */` comments.
+    """
     if isinstance(config, (str, os.PathLike)):
-        config = json.loads(config if isinstance(config, str) and "{" in config else Path(config).read_text())
+        text = config if isinstance(config, str) and "{" in config else Path(config).read_text("utf-8-sig")
+        config = json.loads(_STRING_OR_COMMENT.sub(lambda match: match[1] or re.sub(".", " ", match[0]), text))
     sections = _read(
         "model", _section("model", config), {name: {} for name in ("encoding", "network", "loss", "optimizer")}
     )

@@ -37,7 +37,7 @@ def _run_fused(encoding: Encoding, network: CutlassMLP, x: jt.Var) -> jt.Var:
 
     expression, weights = encoding.expression(addresses), network.matrices()
     y = native.field(cast(x, "float32"), expression, arrays, weights, network.activations, dtype)
-    form = (expression, dtype, network.activations, len(weights), weights[0].shape[0])
+    form = (expression, dtype, network.activations, *((str(var.dtype), *var.shape) for var in weights))
     if form not in _compiled:  # Jittor is lazy, and would report a failure to compile at some later line
         y.sync()
         _compiled.add(form)

@@ -69,6 +69,7 @@ class AdaBound(_Moments):
 
     Without `bounded` it is plain Adam. With `lazy`, a weight whose gradient is exactly zero keeps its value and its
     moments, which suits hash tables. `weight_decay` is an L2 penalty. A group may set any of these for itself.
+    Adam's bias correction applies to `relative_decay` and `absolute_decay` too.
     """
 
     _rule, _state_keys = native.ADABOUND, ("m", "values")

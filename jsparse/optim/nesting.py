@@ -69,7 +69,7 @@ class Nesting(FusedOptimizer):
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
-        """Inside, the parameters hold the averages that an `Average` or `EMA` in this optimizer keeps."""
+        """Inside, the parameters hold what the outermost `Average`, `EMA` or `Lookahead` in this optimizer keeps."""
         with ExitStack() as stack:
             for inner in self.nested:
                 if isinstance(inner, Nesting):
@@ -104,7 +104,7 @@ class Composite(Nesting):
 
 
 class _Averaging(Nesting):
-    """The first kept list is the average. It never feeds back into training."""
+    """The first kept list holds the parameters for inference."""
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
@@ -215,8 +215,11 @@ class ExponentialDecay(Nesting):
                 holder["lr"] = rate
 
 
-class Lookahead(Nesting):
-    """After every `n_steps`, keeps only the share `alpha` of the way that the parameters went in them."""
+class Lookahead(_Averaging):
+    """After every `n_steps`, keeps only the share `alpha` of the way that the parameters went in them.
+
+    `averaged` gives the parameters as they were when that last happened.
+    """
 
     def __init__(self, nested: FusedOptimizer, alpha: float = 0.5, n_steps: int = 16) -> None:
         super().__init__(nested)

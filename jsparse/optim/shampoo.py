@@ -23,9 +23,9 @@ class Shampoo(AdaBound):
     """With A for Adam's direction, a matrix moves along the running mean, by `beta_shampoo`, of `L^(-1/4) A R^(-1/4)`.
 
     L and R are running means, by `beta3`, of `A A^T` and `A^T A`, or of the gradient's without `cg_on_momentum`,
-    blended with a share `identity` of I. `frobenius_normalization` gives the step the length of Adam's.
+    blended with a share `identity` of I. `frobenius_normalization` scales the rate so the step is as long as Adam's.
 
-    Leading axes count as rows. Vectors, `lazy` groups and matrices with a side over `max_size` take Adam's step. The
+    Leading axes count as rows. Vectors, and matrices with a side over their group's `max_size`, take Adam's step. The
     others are updated on the host in float64, so each step syncs.
     """
 
@@ -51,15 +51,13 @@ class Shampoo(AdaBound):
         self.cg_on_momentum, self.frobenius_normalization = cg_on_momentum, frobenius_normalization
         self._history: dict[str, dict[str, Any]] = {}
 
-    def _is_matrix(self, value: jt.Var) -> bool:
-        return (
-            value.ndim > 1
-            and value.numel() > 0
-            and max(value.shape[-1], value.numel() // value.shape[-1]) <= self.max_size
-        )
+    def _is_matrix(self, group: dict[str, Any], value: jt.Var) -> bool:
+        if value.ndim < 2 or not value.numel():
+            return False
+        return max(value.shape[-1], value.numel() // value.shape[-1]) <= self._setting(group, "max_size")
 
     def _update(self, group: dict[str, Any], members: list[int], dtype: str, scaling: jt.Var | None) -> None:
-        matrices = [i for i in members if self._is_matrix(group["params"][i]) and not self._setting(group, "lazy")]
+        matrices = [i for i in members if self._is_matrix(group, group["params"][i])]
         if len(matrices) < len(members):
             super()._update(group, [i for i in members if i not in matrices], dtype, scaling)
         inverse, overflow = (1, 0) if scaling is None or not matrices else scaling.numpy()[1:3]
@@ -89,9 +87,9 @@ class Shampoo(AdaBound):
         left = _inverse_fourth_root(mean("left", source @ source.T, self.beta3), self.identity)
         right = _inverse_fourth_root(mean("right", source.T @ source, self.beta3), self.identity)
         step = mean("step", left @ adam @ right, self.beta_shampoo)
-        if self.frobenius_normalization and step.any():
-            step = step * (np.linalg.norm(adam) / np.linalg.norm(step))
-        return weight * (1 - settings["relative"]) - settings["absolute"] * np.sign(weight) - settings["rate"] * step
+        gain = np.linalg.norm(adam) / np.linalg.norm(step) if self.frobenius_normalization and step.any() else 1
+        decay = settings["relative"] * weight + settings["absolute"] * np.sign(weight)
+        return weight - gain * (decay + settings["rate"] * step)
 
     def state_dict(self) -> dict[str, Any]:
         return {**super().state_dict(), "history": deepcopy(self._history)}

@@ -1,16 +1,14 @@
 // The kernels of neural fields, against plain loops and central differences.
-#include <functional>
-#include <numeric>
-
 #include "common/field.h"
 #include "common/field_loss.h"
 #include "common/update_rules.h"
+#include "fields_reference.h"
 #include "harness.h"
 #ifdef __CUDACC__
+#include "cuda/field.cuh"
 #include "cuda/mlp_grad.cuh"
 #endif
 
-using Numbers = std::vector<double>;
 constexpr int kRows = 333;
 
 template <class T>
@@ -26,32 +24,9 @@ Numbers positions(int n, int margin = 0) {
   return x;
 }
 
-template <class F>
-double slope_of(F f, double z) {
-  return (8 * (f(z + 1e-5) - f(z - 1e-5)) - f(z + 2e-5) + f(z - 2e-5)) / 12e-5;
-}
-
 // Central differences give float64 no more digits than float32 has.
 template <class T>
 using Differenced = std::conditional_t<sizeof(T) == 8, float, T>;
-
-double plain_activation(Activation kind, double z) {
-  const double values[] = {z,
-                           std::max(z, 0.0),
-                           std::max(z, z / 100),
-                           z / (1 + exp(-z)),
-                           exp(z),
-                           sin(z),
-                           1 / (1 + exp(-z)),
-                           (10 * z + sqrt(100 * z * z + 4)) / 20,
-                           log(1 + exp(10 * z)) / 10,
-                           tanh(z)};
-  return values[int(kind)];
-}
-
-double plain_slope(Activation kind, double z) {
-  return kind == Activation::kRelu ? z > 0 : slope_of([&](double at) { return plain_activation(kind, at); }, z);
-}
 
 template <class T>
 void check_activation(Activation kind) {
@@ -66,16 +41,6 @@ void check_activation(Activation kind) {
   expect_near<T>(ctx.download(result, kRows), y);
   apply_activation<T>(ctx, kind, ctx.upload<T>(z), ctx.upload<T>(dy), kRows, result);
   expect_near<Differenced<T>>(ctx.download(result, kRows), dz);
-}
-
-// An encoding of one point.
-using Plain = std::function<Numbers(Numbers)>;
-
-Numbers encode_all(const Plain& plain, const Numbers& x, int dims) {
-  Numbers y;
-  for (auto at = x.begin(); at != x.end(); at += dims)
-    for (double value : plain({at, at + dims})) y.push_back(value);
-  return y;
 }
 
 Numbers position_slopes(const Plain& plain, const Numbers& x, int dims, const Numbers& dy) {
@@ -145,36 +110,6 @@ void check_basis(BasisKind kind) {
 const std::vector<GridLevel> kLevels = {{3, 4, 0, 256}, {7, 8, 256, 27}, {15, 0, 283, 64}};
 constexpr int kEntries = 347;
 
-// Calls visit(column, place in the table, weight).
-template <class F>
-void plain_corners(const Numbers& x, int features, Interpolation how, F visit) {
-  const uint32_t primes[] = {1, 2654435761, 805459861, 3674653429};
-  for (size_t l = 0; l < kLevels.size(); ++l)
-    for (int corner = 0; corner < 1 << x.size(); ++corner) {
-      uint32_t number = 0;
-      double weight = 1;
-      for (int d = x.size() - 1; d >= 0; --d) {
-        const double at = std::clamp(x[d], 0.0, 1.0) * kLevels[l].scale + 0.5, f = at - floor(at);
-        const double upper = how == Interpolation::kNearest  ? 0
-                             : how == Interpolation::kLinear ? f
-                                                             : 3 * f * f - 2 * f * f * f;
-        const uint32_t side = corner >> d & 1, vertex = uint32_t(at) + side;
-        number = kLevels[l].resolution ? number * kLevels[l].resolution + vertex : number ^ vertex * primes[d];
-        weight *= side ? upper : 1 - upper;
-      }
-      for (int e = 0; e < features; ++e)
-        visit(l * features + e, (kLevels[l].first + number % kLevels[l].size) * features + e, weight);
-    }
-}
-
-Plain plain_grid(const Numbers& table, int features, Interpolation how) {
-  return [=](Numbers x) {
-    Numbers y(3 * features);
-    plain_corners(x, features, how, [&](int column, int place, double weight) { y[column] += weight * table[place]; });
-    return y;
-  };
-}
-
 template <class T>
 void check_grid(int dims, int features, Interpolation how) {
   using A = Wide<T>;
@@ -191,9 +126,9 @@ void check_grid(int dims, int features, Interpolation how) {
   Numbers wanted(table.size());
   for (int row = 0; row < kRows; ++row)
     plain_corners(
-        {x.begin() + row * dims, x.begin() + (row + 1) * dims}, features, how,
+        kLevels, {x.begin() + row * dims, x.begin() + (row + 1) * dims}, features, how,
         [&](int column, int place, double weight) { wanted[place] += weight * dy[row * 3 * features + column]; });
-  const Plain plain = plain_grid(table, features, how);
+  const Plain plain = plain_grid(kLevels, table, features, how);
   expect_near<T>(ctx.download(y, dy.size()), encode_all(plain, x, dims));
   expect_near<A>(ctx.download(dtable, table.size()), wanted);
   expect_near<float>(ctx.download(dx, x.size()), position_slopes(plain, x, dims, dy), 10);
@@ -242,10 +177,11 @@ void check_updates() {
   const double norm = 0.75 * v[0] + 0.25 * std::inner_product(g.begin(), g.end(), g.begin(), 0.0);
   Numbers bounded, normed, blended;
   for (int i = 0; i < kRows; ++i) {
-    const double shrunk = 0.75 * w[i] - (w[i] ? copysign(0.125, w[i]) : 0);
-    const double rate = 0.1 * sqrt(1 - pow(0.75, 4)) / (1 - pow(0.5, 4)) / sqrt(0.75 * v[i] + 0.25 * g[i] * g[i]);
-    bounded.push_back(g[i] ? shrunk - std::clamp(rate, 0.05, 0.2) * (m[i] + g[i]) / 2 : w[i]);
-    normed.push_back(shrunk - 0.1 * (m[i] + g[i] / sqrt(norm)) / 2), blended.push_back(w[i] + 2 * g[i] - m[i]);
+    const double lost = 0.25 * w[i] + (w[i] ? copysign(0.125, w[i]) : 0);
+    const double correction = sqrt(1 - pow(0.75, 4)) / (1 - pow(0.5, 4));
+    const double rate = 0.1 * correction / sqrt(0.75 * v[i] + 0.25 * g[i] * g[i]);
+    bounded.push_back(g[i] ? w[i] - correction * lost - std::clamp(rate, 0.05, 0.2) * (m[i] + g[i]) / 2 : w[i]);
+    normed.push_back(w[i] - lost - 0.1 * (m[i] + g[i] / sqrt(norm)) / 2), blended.push_back(w[i] + 2 * g[i] - m[i]);
   }
   step<A>(ctx, AdaBound{0.1, 0, 0.5, 0.75, 0, 4, {0.25, 0.125}, true, true}, {slot}, {kRows}, nullptr);
   expect_near<A>(ctx.download(slot.new_value, kRows), bounded);
@@ -255,43 +191,15 @@ void check_updates() {
   expect_near<A>(ctx.download(slot.new_value, kRows), blended);
 }
 
-// A perceptron with random weights, and its gradients, one row at a time.
-struct PlainMlp {
-  std::vector<int> sizes;
-  std::vector<Numbers> weights, dweights;
-  Numbers y, dx;
-
-  PlainMlp(const Numbers& x, int columns, int width, int hidden, int outputs, Activation inner, Activation last,
-           const Numbers& dy)
-      : sizes(hidden + 2, width) {
-    sizes.front() = round_up(columns, 16), sizes.back() = outputs;
-    for (int l = 0; l <= hidden; ++l) {
-      weights.push_back(eighths(sizes[l] * sizes[l + 1])), dweights.emplace_back(weights[l].size());
-      for (double& weight : weights[l]) weight /= sizes[l] > 32 ? 4 : 2;
-    }
-    for (size_t row = 0; row < x.size() / columns; ++row) {
-      std::vector<Numbers> h{{x.begin() + row * columns, x.begin() + (row + 1) * columns}}, z(hidden + 1);
-      h[0].resize(sizes[0], 1), h.resize(hidden + 2);
-      for (int l = 0; l <= hidden; ++l)
-        for (int o = 0; o < sizes[l + 1]; ++o) {
-          z[l].push_back(std::inner_product(h[l].begin(), h[l].end(), weights[l].begin() + o * sizes[l], 0.0));
-          h[l + 1].push_back(plain_activation(l < hidden ? inner : last, z[l][o]));
-        }
-      y.insert(y.end(), h.back().begin(), h.back().end());
-      Numbers dh(dy.begin() + row * outputs, dy.begin() + (row + 1) * outputs);
-      for (int l = hidden; l >= 0; --l) {
-        Numbers before(sizes[l]);
-        for (int o = 0; o < sizes[l + 1]; ++o) {
-          const double dz = dh[o] * plain_slope(l < hidden ? inner : last, z[l][o]);
-          for (int i = 0; i < sizes[l]; ++i)
-            dweights[l][o * sizes[l] + i] += dz * h[l][i], before[i] += dz * weights[l][o * sizes[l] + i];
-        }
-        dh = before;
-      }
-      dx.insert(dx.end(), dh.begin(), dh.begin() + columns);
-    }
+std::vector<Numbers> random_weights(int columns, int width, int hidden, int outputs) {
+  std::vector<Numbers> weights;
+  for (int l = 0; l <= hidden; ++l) {
+    const int inputs = l ? width : round_up(columns, 16);
+    weights.push_back(eighths(inputs * (l < hidden ? width : outputs)));
+    for (double& weight : weights[l]) weight /= inputs > 32 ? 4 : 2;
   }
-};
+  return weights;
+}
 
 #ifdef __CUDACC__
 // Within a few roundings to T of the largest value.
@@ -303,26 +211,37 @@ void expect_near_largest(const Numbers& got, const Numbers& wanted) {
 }
 
 template <class Net>
-Net upload_mlp(Arena& ctx, const PlainMlp& plain, Activation last) {
-  Net net{plain.sizes.front(), plain.sizes.back(), last};
+Net upload_mlp(Arena& ctx, const PlainMlp& plain) {
+  Net net;
   for (int l = 0; l < Net::kLayers; ++l) net.weights[l] = ctx.param<float>(plain.weights[l]);
   return net;
 }
 
-template <class T, int Width, int Hidden, Activation Inner>
-void check_mlp(int rows, int columns, int outputs, Activation last) {
-  using Net = Mlp<T, Width, Hidden, Inner>;
+Numbers repeated(const Numbers& values, int copies) {
+  Numbers all;
+  while (copies--) all.insert(all.end(), values.begin(), values.end());
+  return all;
+}
+
+template <class T, int Columns, int Width, int Hidden, int Outputs, Activation Inner,
+          Activation Last = Activation::kNone>
+void check_mlp(int distinct, int copies = 1) {
+  using Net = Mlp<T, round_up(Columns, 16), Width, Hidden, Outputs, Inner, Last>;
   Arena ctx;
-  const Numbers x = eighths(rows * columns), dy = eighths(rows * outputs);
-  const PlainMlp plain(x, columns, Width, Hidden, outputs, Inner, last, dy);
-  const Net net = upload_mlp<Net>(ctx, plain, last);
+  Numbers x = eighths(distinct * Columns), dy = eighths(distinct * Outputs);
+  PlainMlp plain(random_weights(Columns, Width, Hidden, Outputs), x, Columns, Inner, Last, dy);
+  for (Numbers* values : {&x, &dy, &plain.y, &plain.dx}) *values = repeated(*values, copies);
+  for (Numbers& layer : plain.dweights)
+    for (double& value : layer) value *= copies;
+  const int rows = distinct * copies;
+  const Net net = upload_mlp<Net>(ctx, plain);
   T *y = ctx.scratch<T>(dy.size()), *dx = ctx.scratch<T>(x.size());
-  mlp_forward(ctx, net, stored_rows(ctx.upload<T>(x), columns, 1), rows, y);
+  mlp_forward(ctx, net, ctx.upload<T>(x), Columns, rows, y);
   expect_near_largest<T>(ctx.download(y, dy.size()), plain.y);
   for (T* wanted : {dx, static_cast<T*>(nullptr)}) {
     Array<Param, Net::kLayers> grads;
     for (int l = 0; l <= Hidden; ++l) grads[l] = ctx.param<float>(plain.weights[l]);
-    mlp_backward(ctx, net, ctx.upload<T>(x), columns, ctx.upload<T>(dy), rows, wanted, grads);
+    mlp_backward(ctx, net, ctx.upload<T>(x), Columns, ctx.upload<T>(dy), rows, wanted, grads);
     for (int l = 0; l <= Hidden; ++l)
       expect_near_largest<T>(ctx.download<float>(grads[l], plain.weights[l].size()), plain.dweights[l]);
   }
@@ -331,15 +250,17 @@ void check_mlp(int rows, int columns, int outputs, Activation last) {
 
 // ReLU's slope jumps, so it gets a network whose sums keep their signs when they are rounded: one hidden layer.
 void check_mlps() {
-  for (int rows : {0, 1, 129, 3 * 128 * multiprocessors() + 77})
-    check_mlp<__half, 16, 1, Activation::kRelu>(rows, 5, 3, Activation::kNone);
-  check_mlp<__half, 64, 2, Activation::kSilu>(kRows, 32, 16, Activation::kNone);
-  check_mlp<__half, 128, 3, Activation::kTanh>(kRows, 70, 21, Activation::kSigmoid);
-  check_mlp<__nv_bfloat16, 32, 1, Activation::kSine>(kRows, 128, 128, Activation::kNone);
+  const int copies = multiprocessors() + 1;  // for more than two tiles in some thread blocks
+  for (int rows : {0, 1, 129}) check_mlp<__half, 5, 16, 1, 3, Activation::kRelu>(rows);
+  check_mlp<__nv_bfloat16, 48, 64, 1, 20, Activation::kRelu>(kRows);
+  check_mlp<__half, 32, 64, 2, 16, Activation::kSilu>(kRows, 2 * copies);
+  check_mlp<__half, 70, 128, 3, 21, Activation::kTanh, Activation::kSigmoid>(kRows, copies);
+  check_mlp<__nv_bfloat16, 128, 32, 1, 128, Activation::kSine>(kRows);
 }
 #endif
 
 // A whole field: in one thread for each point, and on the GPU in the fused kernel too.
+template <int Inputs>
 void check_field(BasisKind kind) {
   constexpr Activation kInner = Activation::kSilu, kLast = Activation::kSigmoid;
   Arena ctx;
@@ -349,27 +270,26 @@ void check_field(BasisKind kind) {
       basis,
       GridEncoding<2, float>{ctx.upload<GridLevel>(kLevels), ctx.upload<float>(table), 3, 2, Interpolation::kLinear},
       3);
-  const Plain encode = [&, grid = plain_grid(table, 2, Interpolation::kLinear)](Numbers p) {
+  const Plain encode = [&, grid = plain_grid(kLevels, table, 2, Interpolation::kLinear)](Numbers p) {
     Numbers y = plain_basis(kind, {p[0], p[1], p[2]});
     for (double value : grid({p[3], p[4]})) y.push_back(value);
     return y;
   };
-  const PlainMlp plain(encode_all(encode, x, 5), encoding.width(), 32, 2, 3, kInner, kLast, Numbers(3 * kRows));
+  const PlainMlp plain(random_weights(encoding.width(), 32, 2, 3), encode_all(encode, x, 5), encoding.width(), kInner,
+                       kLast, Numbers(3 * kRows));
   Numbers flat;
   for (const Numbers& layer : plain.weights) flat.insert(flat.end(), layer.begin(), layer.end());
   const float *weights = ctx.upload<float>(flat), *points = ctx.upload<float>(x);
   float* y = ctx.scratch<float>(3 * kRows);
-  const bool narrow = encoding.width() <= 16;
   for_each(
       ctx, kRows, JS_LAMBDA(int64_t i) {
-        if (narrow) evaluate_field<16, 32, 2, 3>(encoding, weights, kInner, kLast, points + 5 * i, y + 3 * i);
-        if (!narrow) evaluate_field<32, 32, 2, 3>(encoding, weights, kInner, kLast, points + 5 * i, y + 3 * i);
+        evaluate_field<Inputs, 32, 2, 3>(encoding, weights, kInner, kLast, points + 5 * i, y + 3 * i);
       });
   expect_near<float>(ctx.download(y, 3 * kRows), plain.y);
 #ifdef __CUDACC__
   __half* fused = ctx.scratch<__half>(3 * kRows);
-  mlp_forward(ctx, upload_mlp<Mlp<__half, 32, 2, kInner>>(ctx, plain, kLast), encoded_rows<__half>(encoding, points, 5),
-              kRows, fused);
+  field_forward(ctx, upload_mlp<Mlp<__half, Inputs, 32, 2, 3, kInner, kLast>>(ctx, plain), encoding, points, 5, kRows,
+                fused);
   expect_near<__half>(ctx.download(fused, 3 * kRows), plain.y);
 #endif
 }
@@ -383,7 +303,7 @@ int main() {
     for (int i = 0; i < 9; ++i) check_grid<T>(2 + i % 3, 1 << (i + i / 3) % 3, Interpolation(i / 3));
   });
   check_updates<float>(), check_updates<double>();
-  check_field(BasisKind::kOneBlob), check_field(BasisKind::kFrequency);
+  check_field<16>(BasisKind::kOneBlob), check_field<32>(BasisKind::kFrequency);
 #ifdef __CUDACC__
   check_mlps();
 #endif

@@ -45,7 +45,5 @@ def grid_encode(layout: GridLayout, x: jt.Var, table: jt.Var, dtype: str) -> jt.
 def grid_grad(layout: GridLayout, x: jt.Var, table: jt.Var, dy: jt.Var, of_table: bool) -> jt.Var:
     """The gradient of the table, or else of the positions."""
     kernel, like = (_TABLE_GRAD, table) if of_table else (_POSITION_GRAD, x)
-    inputs = [x, table, layout.words, dy]
-    return kernel([like.shape], [str(like.dtype)], inputs, {"interpolation": int(layout.interpolation)}, launch=False)[
-        0
-    ]
+    inputs, data = [x, table, layout.words, dy], {"interpolation": float(layout.interpolation)}
+    return kernel([like.shape], [str(like.dtype)], inputs, data, launch=False)[0]

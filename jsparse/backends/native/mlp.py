@@ -1,4 +1,4 @@
-"""Activations, and the fused perceptron of the GPU. See csrc/common/activation.h and csrc/cuda/mlp.cuh."""
+"""Activations, and the fused perceptron of the GPU. See csrc/common/activation.h, csrc/cuda/mlp.cuh and field.cuh."""
 
 from __future__ import annotations
 
@@ -18,16 +18,14 @@ _ACTIVATE = Kernel(
 
 # The weights are the last inputs. `$` declares the type Net, and for a field its `encoding`.
 _NET = """$
-    const size_t first = _inputs.size() - Net::kLayers;
-    Net net{int(_inputs[first]->shape[1]), int(_inputs.back()->shape[0]), js::Activation(call.integer("last"))};
-    for (int i = 0; i < Net::kLayers; ++i) net.weights[i] = js::param(_inputs[first + i]);"""
+    Net net;
+    for (int i = 0; i < Net::kLayers; ++i) net.weights[i] = js::param(_inputs[_inputs.size() - Net::kLayers + i]);"""
 _FORWARD = Kernel(
     "cuda/mlp.cuh",
-    _NET + "js::mlp_forward(call, net, js::stored_rows(in0_p, in0_shape1, 1), in0_shape0, out0_p);",
+    _NET + "js::mlp_forward(call, net, in0_p, in0_shape1, in0_shape0, out0_p);",
 )
 _FIELD = Kernel(
-    "cuda/mlp.cuh",
-    _NET + "js::mlp_forward(call, net, js::encoded_rows<out0_type>(encoding, in0_p, in0_shape1), in0_shape0, out0_p);",
+    "cuda/field.cuh", _NET + "js::field_forward(call, net, encoding, in0_p, in0_shape1, in0_shape0, out0_p);"
 )
 _BACKWARD = Kernel(
     "cuda/mlp_grad.cuh",
@@ -46,26 +44,27 @@ def activate(kind: Activation, z: jt.Var, dy: jt.Var | None = None) -> jt.Var:
 
 
 def _declare(weights: list[jt.Var], activations: Activations) -> str:
-    shape = f"{weights[0].shape[0]}, {len(weights) - 1}"
-    return f"using Net = js::Mlp<out0_type, {shape}, js::Activation({int(activations.hidden)})>;"
+    (width, inputs), outputs = weights[0].shape, weights[-1].shape[0]
+    kinds = f"js::Activation({int(activations.hidden)}), js::Activation({int(activations.last)})"
+    return f"using Net = js::Mlp<out0_type, {inputs}, {width}, {len(weights) - 1}, {outputs}, {kinds}>;"
 
 
 def forward(x: jt.Var, weights: list[jt.Var], activations: Activations) -> jt.Var:
-    shapes, data = [(x.shape[0], weights[-1].shape[0])], {"last": float(activations.last)}
-    return _FORWARD(shapes, [str(x.dtype)], [x, *weights], data, _declare(weights, activations))[0]
+    shapes = [(x.shape[0], weights[-1].shape[0])]
+    return _FORWARD(shapes, [str(x.dtype)], [x, *weights], variant=_declare(weights, activations))[0]
 
 
 def backward(x: jt.Var, dy: jt.Var, weights: list[jt.Var], activations: Activations, wants_x: bool) -> list[jt.Var]:
     """The gradient of `x`, which is empty unless it is wanted, and those of the weights."""
     shapes = [x.shape if wants_x else (0, 0), *(weight.shape for weight in weights)]
-    dtypes, data = [str(var.dtype) for var in (x, *weights)], {"last": float(activations.last)}
-    return _BACKWARD(shapes, dtypes, [x, dy, *weights], data, _declare(weights, activations), launch=False)
+    dtypes = [str(var.dtype) for var in (x, *weights)]
+    return _BACKWARD(shapes, dtypes, [x, dy, *weights], variant=_declare(weights, activations), launch=False)
 
 
 def field(
     x: jt.Var, encoding: str, arrays: list[jt.Var], weights: list[jt.Var], activations: Activations, dtype: str
 ) -> jt.Var:
     """Encoding and network in one kernel. `encoding` is a C++ expression in which `arrays` are in1, in2, ..."""
-    shapes, data = [(x.shape[0], weights[-1].shape[0])], {"last": float(activations.last)}
+    shapes = [(x.shape[0], weights[-1].shape[0])]
     variant = f"{_declare(weights, activations)} const auto encoding = {encoding};"
-    return _FIELD(shapes, [dtype], [x, *arrays, *weights], data, variant)[0]
+    return _FIELD(shapes, [dtype], [x, *arrays, *weights], variant=variant)[0]
