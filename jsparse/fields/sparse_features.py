@@ -40,5 +40,6 @@ class SparseFeatures(Encoding):
         if self.n_input_dims == 3:
             x = join([jt.zeros((x.shape[0], 1), x.dtype).stop_grad(), x], meta and x.shape[0] > 0)
         if self.voxel_size != (1, 1, 1) and x.shape[0]:
-            x = x / to_var(np.array([1, *self.voxel_size], str(x.dtype))).stop_grad()
+            # Jittor's division is approximate.
+            x = x * to_var((1 / np.array([1, *self.voxel_size])).astype(str(x.dtype))).stop_grad()
         return cast(voxel_to_point(self._tensor, PointTensor(x, x)).values, dtype)
