@@ -23,11 +23,15 @@ def scatter(src: Any, index: Any, dim_size: int | None = None, reduce: str = "su
 
     >>> scatter([1.0, 2.0, 4.0], [2, 0, 2], reduce="max").tolist()
     [2.0, 0.0, 4.0]
+    >>> scatter([1.0, 2.0], [-3, -2]).shape
+    [0,]
     """
     src, numbers, kind = to_var(as_array("values", src)), row_numbers("index", index), pooling_kind(reduce)
     rows, *rest = src.shape
     if numbers.shape[0] != rows:
         raise ValueError(f"scatter needs an index for each of {rows} rows, got {numbers.shape[0]}")
-    size = count("dim_size", (numbers.max().item() + 1 if rows else 0) if dim_size is None else dim_size, minimum=0)
+    if dim_size is None:
+        dim_size = max(numbers.max().item() + 1, 0) if rows else 0
+    size = count("dim_size", dim_size, minimum=0)
     values = checks.features("scatter", src.reshape(rows, math.prod(rest)))
     return global_pool(values, ItemRows(numbers, size, False), kind, scopes.uses_meta(algorithm)).reshape(size, *rest)
