@@ -7,19 +7,18 @@ from __future__ import annotations
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 from pathlib import Path
 from typing import Callable
 
 import numpy as np
+import torch_peer
 from cases import median_ms
 from measure import WithGradient, on_device
 
 from jsparse import fields
 import jittor as jt
 
+PERIOD = 4099  # the perceptron's rows repeat, so that checking them is quick
 FIELD = {
     "encoding": {
         "otype": "HashGrid",
@@ -41,8 +40,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--device", choices=("cuda", "cpu"), default="cuda" if jt.has_cuda else "cpu")
     add("--rows", type=int, default=2**22, help="for the perceptron")
     add("--batch-size", type=int, default=2**18, help="for the field")
-    add("--peer-python", default=sys.executable, metavar="PATH", help="the Python in which PyTorch is installed")
-    add("--peer-path", metavar="DIR", help="its PYTHONPATH")
+    torch_peer.add_arguments(parser)
     add("--output", type=Path, metavar="JSON")
     return parser.parse_args()
 
@@ -62,8 +60,9 @@ def require_close(name: str, got: np.ndarray, wanted: np.ndarray) -> None:
 
 def perceptron(args: argparse.Namespace) -> dict[str, float]:
     dtype, rng = "float16" if args.device == "cuda" else "float32", np.random.default_rng(0)
-    inputs, given = (rng.random((args.rows, columns), np.float32).astype(dtype) for columns in (32, 16))
-    network, x, dy = fields.FullyFusedMLP(32, 16, 64, 2), constant(inputs), constant(given)
+    inputs, given = (rng.random((PERIOD, columns), np.float32).astype(dtype) for columns in (32, 16))
+    x, dy = (constant(np.resize(rows, (args.rows, rows.shape[1]))) for rows in (inputs, given))
+    network, repeats = fields.FullyFusedMLP(32, 16, 64, 2), np.bincount(np.arange(args.rows) % PERIOD, minlength=PERIOD)
 
     def forward() -> list[jt.Var]:
         with jt.no_grad():
@@ -76,17 +75,14 @@ def perceptron(args: argparse.Namespace) -> dict[str, float]:
     first, second, third = (weight.numpy() for weight in network.matrices())
     hidden = np.maximum(np.maximum(inputs @ first.T, 0) @ second.T, 0)
     y, dfirst = (var.numpy() for var in with_gradients()[:2])
-    require_close("the perceptron", y, hidden @ third.T)
-    require_close("its gradient", dfirst, ((given @ third * (hidden > 0)) @ second * (inputs @ first.T > 0)).T @ inputs)
+    checked = np.arange(args.rows - 1, -1, -101)
+    require_close("the perceptron", y[checked], (hidden @ third.T)[checked % PERIOD])
+    dz = (given @ third * (hidden > 0)) @ second * (inputs @ first.T > 0)
+    require_close("its gradient", dfirst, dz.T * repeats @ inputs)
     result = {"MLP forward": time_ours(forward), "MLP with gradients": time_ours(with_gradients)}
 
-    command = [args.peer_python, str(Path(__file__).with_name("fields_peer.py")), args.device, str(args.rows)]
-    environment = {**os.environ, "PYTHONPATH": args.peer_path} if args.peer_path is not None else None
-    peer = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if peer.returncode:
-        print(f"No PyTorch peer: {peer.stderr.strip().rpartition(os.linesep)[2]}", file=sys.stderr)
-        return result
-    return {**result, **{f"{name}, PyTorch": float(ms) for name, ms in zip(result, peer.stdout.split()[-2:])}}
+    torch_ms = torch_peer.times("fields_peer.py", [str(args.rows)], args)
+    return {**result, **{f"{name}, PyTorch": ms for name, ms in zip(result, torch_ms)}}
 
 
 def field(args: argparse.Namespace) -> dict[str, float]:

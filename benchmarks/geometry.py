@@ -8,16 +8,14 @@ from __future__ import annotations
 import argparse
 import ctypes
 import json
-import os
 import re
-import subprocess
-import sys
 import time
 from functools import partial
 from pathlib import Path
 from typing import Any, Callable
 
 import numpy as np
+import torch_peer
 import workloads
 from cases import median_ms
 
@@ -25,7 +23,9 @@ import jsparse.nn.functional as F
 from jsparse.linalg import svd
 import jittor as jt
 
-SVD_SHAPES = ((1_000_000, 3, 3), (20_000, 9, 9), (10_000, 32, 32), (8, 2000, 9))
+SVD_SHAPES = {
+    f"svd {list(shape)}": shape for shape in ((1_000_000, 3, 3), (20_000, 9, 9), (10_000, 32, 32), (8, 2000, 9))
+}
 NEIGHBOURS, SAMPLES = 16, 4096
 
 Result = dict[str, float]
@@ -36,8 +36,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("--device", choices=("cuda", "cpu"), default="cuda" if jt.has_cuda else "cpu")
     add("--only", default="", metavar="REGEX", help="run the cases whose name matches")
-    add("--peer-python", default=sys.executable, metavar="PATH", help="the Python in which PyTorch is installed")
-    add("--peer-path", metavar="DIR", help="its PYTHONPATH")
+    torch_peer.add_arguments(parser)
     add("--output", type=Path, metavar="JSON")
     return parser.parse_args()
 
@@ -101,7 +100,7 @@ def fps_case() -> Result:
     return {"ms": time_ours(lambda: F.fps(points, count=SAMPLES))}
 
 
-def svd_case(shape: tuple[int, int, int], args: argparse.Namespace) -> Result:
+def svd_case(shape: tuple[int, int, int]) -> Result:
     a = np.random.default_rng(0).standard_normal(shape, np.float32)
     matrices, some = on_device(a), slice(None, None, 1 + len(a) // 1000)
     u, s, v = (factor.numpy()[some].astype(np.float64) for factor in svd(matrices))
@@ -109,15 +108,9 @@ def svd_case(shape: tuple[int, int, int], args: argparse.Namespace) -> Result:
     rests += [q.swapaxes(1, 2) @ q - np.eye(s.shape[1]) for q in (u, v)]
     require(all(np.abs(rest).max() < 3e-6 for rest in rests), "svd")
     result = {"ms": time_ours(lambda: svd(matrices))}
-    if args.device == "cpu":
+    if not jt.flags.use_cuda:
         result["NumPy"] = time_host(lambda: np.linalg.svd(a, full_matrices=False))
-    command = [args.peer_python, str(Path(__file__).with_name("geometry_peer.py")), args.device, *map(str, shape)]
-    environment = {**os.environ, "PYTHONPATH": args.peer_path} if args.peer_path is not None else None
-    peer = subprocess.run(command, env=environment, capture_output=True, text=True)
-    if peer.returncode:
-        print(f"No PyTorch peer: {peer.stderr.strip().rpartition(os.linesep)[2]}", file=sys.stderr)
-        return result
-    return {**result, "PyTorch gesvdj" if args.device == "cuda" else "PyTorch": float(peer.stdout.split()[-1])}
+    return result
 
 
 def main() -> None:
@@ -127,11 +120,17 @@ def main() -> None:
         "knn sweep": partial(knn_case, 1),
         "knn sweep x 10": partial(knn_case, 10),
         "fps sweep": fps_case,
-        **{f"svd {list(shape)}": partial(svd_case, shape, args) for shape in SVD_SHAPES},
+        **{name: partial(svd_case, shape) for name, shape in SVD_SHAPES.items()},
     }
     results: dict[str, Result] = {}
-    for name in filter(re.compile(args.only).search, cases):
+    names = list(filter(re.compile(args.only).search, cases))
+    matrices = [name for name in names if name in SVD_SHAPES]
+    shapes = [",".join(map(str, SVD_SHAPES[name])) for name in matrices]
+    torch_ms = dict(zip(matrices, torch_peer.times("geometry_peer.py", shapes, args) if shapes else ()))
+    for name in names:
         result = results[name] = cases[name]()
+        if name in torch_ms:
+            result["PyTorch gesvdj" if args.device == "cuda" else "PyTorch"] = torch_ms[name]
         peers = [f"; {peer} {ms:.2f} ms, {ms / result['ms']:.1f}x ours" for peer, ms in result.items() if peer != "ms"]
         print(f"{name}: {result['ms']:.3f} ms{''.join(peers)}", flush=True)
     if results.keys() >= {"knn sweep", "knn sweep x 10"}:

@@ -1,0 +1,25 @@
+"""Runs a script that times PyTorch, in a process without Jittor."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--peer-python", default=sys.executable, metavar="PATH", help="the Python in which PyTorch is installed")
+    add("--peer-path", metavar="DIR", help="its PYTHONPATH")
+
+
+def times(script: str, arguments: list[str], args: argparse.Namespace) -> list[float]:
+    """The milliseconds that the script prints, one to a line. If it fails, those so far, with a note of the reason."""
+    command = [args.peer_python, str(Path(__file__).with_name(script)), args.device, *arguments]
+    environment = {**os.environ, "PYTHONPATH": args.peer_path} if args.peer_path is not None else None
+    peer = subprocess.run(command, env=environment, capture_output=True, text=True)
+    if peer.returncode:
+        print(f"No PyTorch peer: {peer.stderr.strip().rpartition(os.linesep)[2]}", file=sys.stderr)
+    return [float(line) for line in peer.stdout.splitlines()]
