@@ -35,6 +35,23 @@ def user_environment(monkeypatch):
     monkeypatch.delenv("JSPARSE_SETTINGS")
 
 
+@pytest.fixture
+def stand_in(user_environment, tmp_path):
+    """Makes `tmp_path` a folder from which `import jittor` runs the given code, with that folder as its cache."""
+    for name, text in (("__init__", "cache_path = '.'"), ("lock", "from contextlib import nullcontext as lock_scope")):
+        (tmp_path / "jittor_utils").mkdir(exist_ok=True)
+        (tmp_path / f"jittor_utils/{name}.py").write_text(text)
+    (tmp_path / "jittor").mkdir()
+    return (tmp_path / "jittor/__init__.py").write_text
+
+
+def assert_remedy(remedy, **variables):
+    doctor = python("-m", "jsparse", "doctor", **variables)
+    assert doctor.returncode == 1 and remedy in doctor.stdout
+    script = python("-c", "import jsparse.nn", **variables)
+    assert script.returncode == 1 and "ImportError" in script.stderr and remedy in script.stderr
+
+
 def test_nvcc_without_a_gpu_is_left_unused(machine):
     machine(0)
     settings = environment.settings({})
@@ -93,18 +110,34 @@ def test_doctor(user_environment):
 
 
 def test_a_missing_compiler_gets_its_remedy(user_environment):
-    doctor = python("-m", "jsparse", "doctor", cc_path="no-such-compiler")
-    assert doctor.returncode == 1 and "apt install g++" in doctor.stdout
-    script = python("-c", "import jsparse.nn", cc_path="no-such-compiler")
-    assert script.returncode == 1 and "ImportError" in script.stderr and "apt install g++" in script.stderr
+    assert_remedy("apt install g++", cc_path="no-such-compiler")
 
 
-def test_setup_and_undo(user_environment, tmp_path):
+@pytest.mark.parametrize(
+    ("disguise", "remedy"),
+    [
+        ("import numpy; numpy.__version__ = '2.1.0'", "pip install 'numpy<2'"),
+        ("import sysconfig; sysconfig.get_config_vars()['installed_base'] = '/nowhere'", "-dev`"),
+    ],
+)
+def test_numpy_2_and_missing_headers_get_their_remedies(user_environment, tmp_path, disguise, remedy):
+    (tmp_path / "sitecustomize.py").write_text(disguise)
+    assert_remedy(remedy, PYTHONPATH=os.pathsep.join(map(str, [tmp_path, ROOT])))
+
+
+@pytest.mark.parametrize(("key", "kept"), [(None, False), ("", False), ("g++ ...", True)])
+def test_the_tools_of_an_interrupted_build_are_dropped(stand_in, tmp_path, key, kept):
+    stand_in("import os; print(os.path.exists('jit_utils_core.so'))")
+    (tmp_path / "jit_utils_core.so").touch()
+    if key is not None:
+        (tmp_path / "jit_utils_core.so.key").write_text(key)
+    assert output_of("-c", "import jsparse, jittor", cwd=tmp_path) == f"{kept}\n"
+
+
+def test_setup_and_undo(stand_in, tmp_path):
     """In a new environment that borrows JSparse, and has a Jittor that only shows the settings that it sees."""
     output_of("-m", "venv", "--without-pip", tmp_path / "env")
-    (tmp_path / "jittor").mkdir()
-    (tmp_path / "jittor_utils.py").write_text("cache_path = '.'")
-    (tmp_path / "jittor/__init__.py").write_text("import os; print(os.environ.get('use_mkl'))")
+    stand_in("import os; print(os.environ.get('use_mkl'))")
     paths = os.pathsep.join(map(str, [tmp_path, ROOT, *sys.path]))
     options = {"executable": tmp_path / "env/bin/python", "PYTHONPATH": paths, "cwd": tmp_path}
     assert output_of("-c", "import jittor", **options) == "None\n"

@@ -1,4 +1,4 @@
-"""Stands by while Jittor is imported: checks the machine first, and announces a first build. Imports no Jittor."""
+"""Stands by while Jittor is imported: checks the machine and the cache, and announces a first build."""
 
 from __future__ import annotations
 
@@ -13,8 +13,16 @@ from typing import Any
 from jsparse.runtime import environment, toolchain
 
 
-def _announce_first_build() -> None:
-    cache = Path(import_module("jittor_utils").cache_path)
+def _drop_unfinished_tools(cache: Path) -> None:
+    """Jittor writes a key after each build. It would load a `jit_utils_core` that has none, rebuild it, and exit."""
+    with import_module("jittor_utils.lock").lock_scope():
+        for library in cache.glob("jit_utils_core*.so"):
+            key = Path(f"{library}.key")
+            if not (key.exists() and key.stat().st_size):
+                library.unlink()
+
+
+def _announce_first_build(cache: Path) -> None:
     if not (any(cache.glob("jittor_core*.so")) or any(cache.glob("cu*/jittor_core*.so"))):
         minutes = "2" if len(os.sched_getaffinity(0)) >= 8 else "5"
         print(
@@ -30,7 +38,9 @@ class _Loader(SourceFileLoader):
         missing = [f"{item.name}: {item.detail}" for item in toolchain.requirements() if not item.met]
         if missing:
             raise ImportError("Jittor can't run here. " + ". ".join(missing) + ".")
-        _announce_first_build()
+        cache = Path(import_module("jittor_utils").cache_path)
+        _announce_first_build(cache)
+        _drop_unfinished_tools(cache)
         try:
             super().exec_module(module)
         except SystemExit as stop:  # Jittor's "jit_utils updated", which would otherwise look like success
