@@ -18,7 +18,7 @@ from jsparse.ops.arithmetic import operand
 from jsparse.ops.quantize import MERGE_MODES, merge
 from jsparse.ops.quantize import quantize as quantize_points
 from jsparse.ops.select import take
-from jsparse.ops.sites import check_shape
+from jsparse.ops.sites import check_items, check_shape
 from jsparse.runtime import scopes
 from jsparse.runtime.arguments import dimensions, integers, voxel_sizes
 from jsparse.runtime.arrays import Array, as_array, cast, to_numpy, to_var
@@ -202,6 +202,7 @@ class SparseTensor:
                 raise TypeError("cmaps and kmaps can only be copied from another SparseTensor")
             return
         coords = self.coords
+        coords.check_target(maps.coords)
         family = [member for member in maps.coords.lineage() if all(map(int.__le__, member.stride, self.stride))]
         if not family or family[0].index is coords.index:
             self._coords = family[0] if family else coords
@@ -279,7 +280,7 @@ class SparseTensor:
                 f"from_dense takes [B, C, X, Y, Z], with 2 to 4 axes that have cells, got shape {list(shape)}"
             )
         stride = integers("stride", stride, 1, len(shape) - 2)
-        cells = grid.check_cells(shape[0], Grid(grid.corner(origin, stride), stride, shape[2:]))
+        cells = grid.check_cells(check_items(shape[0]), Grid(grid.corner(origin, stride), stride, shape[2:]))
         values, indices = dense.from_dense(array, cells)
         bounds = None if any(cells.origin) else cells.size
         index = SiteIndex(indices, stride, shape[0], bounds, trusted(grid.box_of(shape[0], cells)))

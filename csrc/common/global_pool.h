@@ -58,7 +58,8 @@ struct GlobalPool {
 template <int V, bool Extreme, class T, class Y>
 void global_pool_packs(Context& ctx, GlobalPool<T, Y> job) {
   using State = Pooled<Wide<T>, Extreme>;
-  if (job.items.rows < 32 * int64_t(job.items.count))  // small items get one worker each
+  // Small items get one worker for each pack, and so do rows too wide for a GPU's grid.
+  if (job.items.rows < 32 * int64_t(job.items.count) || job.channels > 1 << 20)
     return for_each_pack<V>(
         ctx, job.items.count, job.channels, JS_LAMBDA(int64_t item, int c) {
           Array<State, V> states{};

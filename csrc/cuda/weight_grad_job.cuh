@@ -97,7 +97,8 @@ __global__ void add_partials_kernel(const __grid_constant__ WeightGradJob<T> job
   using A = Wide<T>;
   __shared__ Pack<A, 2> sums[kThreads];
   await_inputs();
-  const int tap = blockIdx.y, at = 2 * thread_index(), input = at / job.outputs, output = at % job.outputs;
+  const int64_t at = 2 * thread_index();
+  const int tap = blockIdx.y, input = at / job.outputs, output = at % job.outputs;
   Pack<A, 2> sum{};
   if (input < grad.inputs) {
     const int end = job.first_shares[tap + 1];

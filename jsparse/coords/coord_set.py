@@ -9,7 +9,7 @@ from jsparse.coords.downsample import coarser_stride, finer_stride, site_rule
 from jsparse.coords.geometry import Geometry, geometry
 from jsparse.coords.kernel_map import KernelMap
 from jsparse.coords.site_index import Rule, SiteIndex
-from jsparse.ops.sites import check_shape, to_sites
+from jsparse.ops.sites import check_items, check_shape, to_sites
 from jsparse.runtime import scopes
 from jsparse.runtime.arguments import count, dimensions, integers
 from jsparse.runtime.arrays import as_array, to_numpy
@@ -37,7 +37,7 @@ class CoordSet:
         indices, ndim = as_array("indices", indices), dimensions(ndim)
         check_shape("indices", indices, ndim)
         if batch_size is not None:
-            batch_size = count("batch_size", batch_size, minimum=0)
+            batch_size = check_items(count("batch_size", batch_size, minimum=0))
         stride, bounds = (
             integers("stride", stride, 1, ndim),
             None if bounds is None else integers("bounds", bounds, 1, ndim),
@@ -123,7 +123,7 @@ class CoordSet:
         """The output sites of a transposed layer: the nearest ancestor that is finer by the layer's stride."""
         for coords in self.lineage():
             if all(t * s == own for t, s, own in zip(coords.stride, shape.stride, self.stride)):
-                return coords
+                return self.check_target(coords)
         raise ValueError(
             f"a transposed convolution of stride {shape.stride} needs finer sites to land on, and this tensor of "
             f"stride {self.stride} wasn't made from any. Pass onto= a tensor that has them, or use generative=True."

@@ -21,6 +21,11 @@ class KernelMap(RowTable):
         self._taps = taps
 
     @property
+    def table(self) -> jt.Var:
+        """A copy, since kernels trust the map's own."""
+        return self._table.copy()
+
+    @property
     def offsets(self) -> jt.Var:
         """`[K, 3]`, in the finest units and in the order of the weights."""
         return jt.array(self._taps.array)

@@ -15,7 +15,7 @@ from jsparse.coords.downsample import downsample
 from jsparse.coords.geometry import Taps
 from jsparse.coords.kernel_map import KernelMap
 from jsparse.ops.rows import ItemRows, RowTable
-from jsparse.ops.sites import check_batch_column, measure
+from jsparse.ops.sites import check_batch_column, check_items, check_rows, measure
 from jsparse.runtime.arrays import Array, to_numpy, to_var
 import jittor as jt
 
@@ -44,6 +44,7 @@ class SiteIndex:
     ) -> None:
         self.array, self.stride, self.batch_size, self.bounds = array, stride, batch_size, bounds
         self.rows: int = array.shape[0]
+        check_rows("the set of sites", self.rows)
         origin = (0,) * len(stride)
         self._survey = survey if self.rows else trusted(Box((0, *origin), (-1, *origin)))
         self._measured = survey is None or not self.rows
@@ -84,6 +85,7 @@ class SiteIndex:
 
     def _refuse_faults(self, survey: Survey) -> None:
         check_batch_column(survey.box.low[0])
+        check_items(survey.box.high[0] + 1)
         if survey.repeated_row >= 0:
             site = to_numpy(self.array)[survey.repeated_row].tolist()
             raise ValueError(

@@ -39,5 +39,6 @@ def operand(other: Any, values: jt.Var, meta: bool) -> jt.Var | None:
         return array
     if shape == (rows, 1):
         return spread(array.reshape(1, rows), None, channels, meta).transpose() if rows else values.detach()
-    per_row = array.numel()
-    return spread(array.reshape(1, per_row), None, rows * channels // per_row, meta).reshape(rows, channels)
+    if array.numel() < channels:  # in two steps, since kernels count rows in 32 bits
+        array = spread(array.reshape(1, 1), None, channels, meta)
+    return spread(array.reshape(1, channels), None, rows, meta)

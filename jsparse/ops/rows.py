@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from jsparse.backends.meta import sites as meta_sites
@@ -9,6 +10,7 @@ from jsparse.backends.meta.search import column
 from jsparse.backends.native import conv as native_conv
 from jsparse.backends.native import sites as native_sites
 from jsparse.backends.native.select import take_rows, to_rows
+from jsparse.ops.sites import check_rows
 from jsparse.runtime.arrays import as_array, to_var
 import jittor as jt
 
@@ -20,30 +22,34 @@ class RowTable:
     table is its own inverse with the taps reversed.
     """
 
-    __slots__ = ("_inverse", "_pairs", "_tiles", "mirrored", "ranks", "sources", "table", "targets")
+    __slots__ = ("_inverse", "_pairs", "_table", "_tiles", "mirrored", "ranks", "sources", "targets")
 
     def __init__(self, table: jt.Var, sources: int, ranks: jt.Var | None = None, mirrored: bool = False) -> None:
-        self.table, self.ranks, self.mirrored = table, ranks, mirrored
+        self._table, self.ranks, self.mirrored = table, ranks, mirrored
         self.sources: int = sources
         self.targets: int = table.shape[1]
         self._inverse: RowTable | None = None
         self._tiles: list[jt.Var] | None = None
         self._pairs: list[jt.Var] | None = None
 
+    @property
+    def table(self) -> jt.Var:
+        return self._table
+
     def inverse(self, meta: bool = False) -> RowTable:
         """The table with sources and targets exchanged."""
         if self._inverse is None:
-            table = (meta_sites if meta else native_sites).invert(self.table, self.sources)
+            table = (meta_sites if meta else native_sites).invert(self._table, self.sources)
             self._inverse = RowTable(table, self.targets, self.ranks)
         return self._inverse
 
     def directed(self, reverse: bool) -> tuple[jt.Var, bool]:
         """The table, or with `reverse` its inverse, and whether the kernel must flip its taps."""
-        return (self.inverse().table, False) if reverse and not self.mirrored else (self.table, reverse)
+        return (self.inverse()._table, False) if reverse and not self.mirrored else (self._table, reverse)
 
     def pairs(self) -> list[jt.Var]:
         if self._pairs is None:
-            self._pairs = native_conv.pairs(self.table)
+            self._pairs = native_conv.pairs(self._table)
         return self._pairs
 
     def plan(self) -> list[jt.Var]:
@@ -51,7 +57,7 @@ class RowTable:
         if not jt.flags.use_cuda:
             return self.pairs()
         if self._tiles is None:
-            self._tiles = native_conv.tiles(self.table, self.ranks)
+            self._tiles = native_conv.tiles(self._table, self.ranks)
         return self._tiles
 
 
@@ -96,7 +102,9 @@ class Entries:
 
 def row_numbers(name: str, data: Any) -> jt.Var:
     """An int32 column `[n, 1]` of all the numbers in `data`. One that can't be a row becomes -1."""
-    numbers = to_var(as_array(name, data))
+    array = as_array(name, data)
+    check_rows(name, math.prod(array.shape))
+    numbers = to_var(array)
     if numbers.dtype == "bfloat16":
         numbers = numbers.float32()
     return to_rows(numbers.reshape(numbers.numel()), (numbers.numel(), 1))

@@ -11,6 +11,18 @@ import jittor as jt
 
 # Lookup tables have four int32 slots per site.
 MAX_ROWS = 2**29 - 1
+MAX_ITEMS = 2**24
+
+
+def check_rows(name: str, rows: int) -> None:
+    if rows > MAX_ROWS:
+        raise ValueError(f"{name} has {rows} rows, and the limit is {MAX_ROWS}: use a smaller batch")
+
+
+def check_items(items: int) -> int:
+    if items > MAX_ITEMS:
+        raise ValueError(f"the batch has {items} items, and the limit is {MAX_ITEMS}: number the items from 0")
+    return items
 
 
 def check_shape(name: str, positions: Array, ndim: int = 3) -> None:
@@ -20,8 +32,7 @@ def check_shape(name: str, positions: Array, ndim: int = 3) -> None:
             f"{name} must be [N, {ndim + 1}] (batch, {', '.join('xyzt'[:ndim])}) or [N, {ndim}] in {ndim} dimensions, "
             f"got shape {list(shape)}"
         )
-    if shape[0] > MAX_ROWS:
-        raise ValueError(f"{name} has {shape[0]} rows, and the limit is {MAX_ROWS}: use a smaller batch")
+    check_rows(name, shape[0])
 
 
 def check_batch_column(lowest: int) -> None:

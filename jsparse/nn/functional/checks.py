@@ -4,10 +4,13 @@ from __future__ import annotations
 
 from typing import TypeVar
 
+from jsparse.ops.sites import MAX_ROWS
 from jsparse.runtime import scopes
 from jsparse.runtime.arrays import FLOATS
 from jsparse.tensor import SparseTensor
 import jittor as jt
+
+MAX_CHANNELS = 2**20  # a GPU grid has fewer than 2**16 columns, of 32 channels or more
 
 # Row-wise layers also take a plain `[N, C]` Var, such as the result of global pooling.
 Rows = TypeVar("Rows", SparseTensor, jt.Var)
@@ -32,6 +35,8 @@ def features(layer: str, input: SparseTensor | jt.Var) -> jt.Var:
         raise ValueError(f"{layer} takes [N, C] features with at least one channel, got shape {list(shape)}")
     if shape[0] != sites:
         raise ValueError(f"{layer} needs one row per site, got {shape[0]} values and {sites} indices")
+    if sites > MAX_ROWS or shape[1] > MAX_CHANNELS:
+        raise ValueError(f"{layer} got shape {list(shape)}, and the limit is [{MAX_ROWS}, {MAX_CHANNELS}]")
     if str(values.dtype) not in FLOATS:
         raise TypeError(f"{layer} needs float features, got {values.dtype}: use x.replace(x.values.float32())")
     return values

@@ -9,7 +9,7 @@ import numpy as np
 from jsparse.backends.meta import hash as meta
 from jsparse.backends.meta.search import missing
 from jsparse.backends.native import hash as native
-from jsparse.ops.sites import MAX_ROWS, check_batch_column, check_shape, measure, to_sites
+from jsparse.ops.sites import MAX_ROWS, check_batch_column, check_rows, check_shape, measure, to_sites
 from jsparse.runtime import scopes
 from jsparse.runtime.arguments import count
 from jsparse.runtime.arrays import as_array, cast, to_var
@@ -72,6 +72,7 @@ def spcount(idx_query: Any, num: int, algorithm: str = "auto") -> jt.Var:
     [1, 0, 2]
     """
     backend, rows, num = _backend(algorithm), _integers("idx_query", idx_query), count("num", num, minimum=0)
+    check_rows("idx_query", rows.numel())
     if not (num and rows.numel()):
         return to_var(np.zeros(num, np.int32))
     return backend.spcount((rows if rows.dtype == "int32" else cast(rows, "int64")).reshape(-1), num)

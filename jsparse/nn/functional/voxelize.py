@@ -15,7 +15,7 @@ from jsparse.nn.functional.scatter import scatter
 from jsparse.ops import trilinear
 from jsparse.ops.global_pool import global_pool
 from jsparse.ops.rows import Entries, ItemRows, row_numbers
-from jsparse.ops.sites import check_batch_column, check_shape, measure, to_sites
+from jsparse.ops.sites import check_batch_column, check_rows, check_shape, measure, to_sites
 from jsparse.ops.spmm import fixed_width, spmm
 from jsparse.point_tensor import PointTensor
 from jsparse.runtime import scopes
@@ -128,6 +128,7 @@ def voxel_to_point(x: SparseTensor, z: PointTensor, nearest: bool = False) -> Po
     if given is not None and z.weights.get(x.stride) is not None and not nearest:
         return z.replace(spdevoxelize(values, given, z.weights[x.stride]))
     if kept is None:
+        check_rows("the list of the points' corners", 8 * points)
         corners = _corners(z.indices, x.stride)
         table = index.find(corners, geometry(2).taps(x.stride), meta)
         rows = table.reindex([points, 8], ["i1", "i0"]).stop_fuse()
