@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jsparse.backends.meta.maths import exp, log, number
+from jsparse.backends.meta.maths import exp, log, mean, number
 from jsparse.backends.native import cross_entropy as native
 from jsparse.ops.autograd import attach, pin
 from jsparse.ops.dtypes import working_dtype
@@ -18,7 +18,7 @@ def _on_meta_operators(logits: jt.Var, labels: jt.Var, ignored: int, smoothing: 
     shifted = logits - logits.max(1, keepdims=True).detach()
     expected = shifted.reindex([rows], ["i0", "@e0(i0)"], extras=[labels])
     if smoothing:
-        expected = expected + (shifted.mean(1) - expected) * number(smoothing, expected)
+        expected = expected + (mean(shifted, 1) - expected) * number(smoothing, expected)
     return ((log(exp(shifted).sum(1)) - expected) * counted).sum() / counted.sum().maximum(1)
 
 

@@ -17,6 +17,14 @@ def number(value: float, like: jt.Var) -> jt.Var | float:
     return to_var(np.full(2, value, np.float64)).stop_grad().reindex(like.shape, ["0"])
 
 
+def mean(x: jt.Var, axis: int, keepdims: bool = False) -> jt.Var:
+    """The gradient of Jittor's own mean multiplies by a float32."""
+    if x.dtype != "float64":
+        return x.mean(axis, keepdims=keepdims)
+    total = x.sum(axis, keepdims=keepdims)
+    return total / number(x.shape[axis], total)
+
+
 def sqrt(x: jt.Var) -> jt.Var:
     return jt.pow(x, number(0.5, x)) if x.dtype == "float64" else jt.sqrt(x)
 

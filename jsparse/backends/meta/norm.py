@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from jsparse.backends.meta.maths import number, sqrt
+from jsparse.backends.meta.maths import mean, number, sqrt
 from jsparse.backends.meta.search import reduce_rows, take_rows
 from jsparse.backends.records import Statistics
 import jittor as jt
@@ -24,9 +24,9 @@ def batch_norm(x: jt.Var, running: Statistics, eps: float) -> tuple[jt.Var, jt.V
     if running.fixed:
         return (x - running.mean) / _deviation(running.variance, eps), running.mean, running.variance
     pivot = x.reindex([x.shape[1]], ["0", "i0"]).detach()
-    offset = (x - pivot).mean(0)
+    offset = mean(x - pivot, 0)
     centred = x - pivot - offset
-    variance = (centred * centred).mean(0)
+    variance = mean(centred * centred, 0)
     new_mean = running.mean + (pivot + offset - running.mean) * running.momentum
     new_variance = running.variance + (variance - running.variance) * running.momentum
     return centred / _deviation(variance, eps), new_mean.stop_grad(), new_variance.stop_grad()
@@ -35,9 +35,9 @@ def batch_norm(x: jt.Var, running: Statistics, eps: float) -> tuple[jt.Var, jt.V
 def row_norm(x: jt.Var, centred: bool, eps: float) -> jt.Var:
     """Normalizes each row over its channels."""
     if centred:
-        x = x - x.mean(1, keepdims=True).detach()
-        x = x - x.mean(1, keepdims=True)  # takes out the rounding error of a large mean
-    return x / _deviation((x * x).mean(1, keepdims=True), eps)
+        x = x - mean(x, 1, True).detach()
+        x = x - mean(x, 1, True)  # takes out the rounding error of a large mean
+    return x / _deviation(mean(x * x, 1, True), eps)
 
 
 def group_norm(x: jt.Var, batch: jt.Var, items: int, group_size: int, eps: float) -> jt.Var:
@@ -45,10 +45,10 @@ def group_norm(x: jt.Var, batch: jt.Var, items: int, group_size: int, eps: float
     grouped = [items, x.shape[1] // group_size, group_size]
     count = reduce_rows(jt.ones_like(x), batch, items).maximum(1).stop_grad()
 
-    def mean(values: jt.Var) -> jt.Var:
+    def group_mean(values: jt.Var) -> jt.Var:
         per_channel = reduce_rows(values, batch, items) / count
-        return take_rows(per_channel.reshape(grouped).mean(2).broadcast(grouped, [2]).reshape(items, -1), batch)
+        return take_rows(mean(per_channel.reshape(grouped), 2).broadcast(grouped, [2]).reshape(items, -1), batch)
 
-    centred = x - mean(x).detach()
-    centred = centred - mean(centred)  # takes out the rounding error of a large mean
-    return centred / _deviation(mean(centred * centred), eps)
+    centred = x - group_mean(x).detach()
+    centred = centred - group_mean(centred)  # takes out the rounding error of a large mean
+    return centred / _deviation(group_mean(centred * centred), eps)
