@@ -5,6 +5,7 @@ from jsparse.optim.loss_scaler import LossScaler
 from jsparse.optim.nesting import EMA, Average, Batched, Composite, ExponentialDecay, Lookahead
 from jsparse.optim.optimizers import SGD, Adam, AdamW
 from jsparse.optim.shampoo import Shampoo
+from jsparse.optim.transaction import transaction
 
 __all__ = [
     "SGD",
@@ -20,4 +21,5 @@ __all__ = [
     "ExponentialDecay",
     "Lookahead",
     "LossScaler",
+    "transaction",
 ]
