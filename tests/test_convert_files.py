@@ -11,6 +11,8 @@ import zipfile
 
 import numpy as np
 import pytest
+from fuzzing import EDITS, capped, mangled
+from hypothesis import given, settings
 
 from jsparse.convert import read_state_dict
 
@@ -103,6 +105,41 @@ def test_a_file_cut_anywhere(save):
         path.write_bytes(whole[:size])
         with pytest.raises(ValueError, match=r"model\.pth"):
             read_state_dict(path)
+
+
+def check_mangled(path, raw):
+    path.write_bytes(raw)
+    with capped():
+        try:
+            arrays = read_state_dict(path)
+        except ValueError as error:
+            assert str(path) in str(error) and "MemoryError" not in str(error)
+        else:
+            assert all(isinstance(array, np.ndarray) for array in arrays.values())
+
+
+@settings(max_examples=150)
+@given(edits=EDITS)
+def test_mangled_files(save, edits):
+    path = save(lambda tensor: {"epoch": 3, "model": {"a": tensor(0, (3, 4), (4, 1)), "b": tensor(2, (2,), (1,))}})
+    check_mangled(path, mangled(path.read_bytes(), edits))
+
+
+@pytest.mark.parametrize("opcode", [b"", pickle.LONG_BINPUT, pickle.BINBYTES, pickle.BYTEARRAY8, pickle.FRAME])
+def test_a_huge_number_anywhere(save, opcode):
+    path, piece = save(lambda tensor: {"a": tensor(0, (12,), (1,))}), opcode + b"\xff\xff\xff\x01\0\0\0\0"
+    original = path.read_bytes()
+    for place in range(len(original)):
+        check_mangled(path, mangled(original, [(place, len(piece), piece)]))
+
+
+def test_a_numpy_archive_that_claims_too_much(tmp_path):
+    header = io.BytesIO()
+    np.lib.format.write_array_header_1_0(header, {"descr": "<f4", "fortran_order": False, "shape": (10**8,)})
+    with zipfile.ZipFile(tmp_path / "weights.npz", "w") as archive:
+        archive.writestr("a.npy", header.getvalue())
+    with capped(), pytest.raises(ValueError, match="the header claims"):
+        read_state_dict(tmp_path / "weights.npz")
 
 
 def test_numpy_archives_and_missing_files(tmp_path):

@@ -15,6 +15,8 @@ import numpy as np
 
 from jsparse.convert import torch_file
 from jsparse.convert.unpickling import Inert
+from jsparse.data.formats.arrays import parse_npy
+from jsparse.data.formats.damage import BoundedFile
 
 # What zipfile, pickle and NumPy raise when the bytes aren't what they expect.
 _DAMAGE = (
@@ -51,7 +53,7 @@ def select_state_dict(checkpoint: Any, key: str | None) -> Mapping[str, Any]:
 
 
 def _read(path: Path, key: str | None) -> dict[str, np.ndarray]:
-    with open(path, "rb") as file:
+    with BoundedFile(path) as file:
         zipped = file.read(2) == b"PK"
         file.seek(0)
         if not zipped:
@@ -59,9 +61,8 @@ def _read(path: Path, key: str | None) -> dict[str, np.ndarray]:
         with zipfile.ZipFile(file) as archive:
             if not all(name.endswith(".npy") for name in archive.namelist()):
                 return torch_file.arrays(select_state_dict(torch_file.read_archive(archive), key))
-        file.seek(0)
-        with np.load(file, allow_pickle=False) as stored:
-            return dict(select_state_dict(dict(stored), key))
+            stored = {name.removesuffix(".npy"): parse_npy(archive.read(name)).copy() for name in archive.namelist()}
+    return dict(select_state_dict(stored, key))
 
 
 def read_state_dict(path: str | os.PathLike[str], key: str | None = None) -> dict[str, np.ndarray]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import pickle
+import pickletools
 from collections import OrderedDict
 from collections.abc import Callable, Mapping
 from typing import IO, Any
@@ -22,17 +23,16 @@ class Inert:
     __init__ = __setstate__ = __setitem__ = __call__ = append = extend = add = _ignore
 
 
-class _Unpickler(pickle.Unpickler):
-    builders: Mapping[str, Callable[..., Any]]
-
-    def find_class(self, module: str, name: str) -> Any:
-        """A pickle can set attributes on what this returns, so that is always new, or immutable."""
-        origin = f"{module}.{name}"
-        if origin == "collections.OrderedDict":
-            return OrderedDict
-        if origin in self.builders:
-            return lambda *arguments: self.builders[origin](*arguments)
-        return type("Inert", (Inert,), {"origin": origin})
+def _check_claims(file: IO[bytes]) -> None:
+    """The unpickler allocates for whatever length or memo number it reads. Listing the opcodes checks the lengths."""
+    start = file.tell()
+    try:
+        for count, (opcode, number, _) in enumerate(pickletools.genops(file)):
+            if opcode.name.endswith("PUT") and isinstance(number, int) and number > count:
+                raise ValueError(f"opcode {count} claims to be object {number}")
+    except ValueError as error:
+        raise pickle.UnpicklingError(error) from error
+    file.seek(start)
 
 
 def unpickle(
@@ -40,10 +40,18 @@ def unpickle(
 ) -> Any:
     """The next pickle in `file`. `builders` replace the functions of those full names, and all others are `Inert`."""
 
-    class Reader(_Unpickler):
+    class Reader(pickle.Unpickler):
+        def find_class(self, module: str, name: str) -> Any:
+            """A pickle can set attributes on what this returns, so that is always new, or immutable."""
+            origin = f"{module}.{name}"
+            if origin == "collections.OrderedDict":
+                return OrderedDict
+            if origin in builders:
+                return lambda *arguments: builders[origin](*arguments)
+            return type("Inert", (Inert,), {"origin": origin})
+
         def persistent_load(self, reference: Any) -> Any:
             return persistent(reference) if persistent else Inert()
 
-    reader = Reader(file, encoding="latin1")
-    reader.builders = builders
-    return reader.load()
+    _check_claims(file)
+    return Reader(file, encoding="latin1").load()

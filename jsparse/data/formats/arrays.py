@@ -11,7 +11,7 @@ from typing import BinaryIO
 import numpy as np
 
 from jsparse.data.cloud import PointCloud, numbers
-from jsparse.data.formats.damage import check_room, library_errors
+from jsparse.data.formats.damage import BoundedFile, check_room, library_errors
 from jsparse.data.formats.fields import ASK_FOR_COLUMNS, Fields, from_columns, guess_names
 
 _KEYS = {
@@ -25,7 +25,7 @@ _KEYS = {
 _WIDEST = 64
 
 
-def _array(raw: bytes) -> np.ndarray:
+def parse_npy(raw: bytes) -> np.ndarray:
     """`np.load` would allocate whatever the header claims."""
     stream, npy = io.BytesIO(raw), np.lib.format
     with library_errors("a NumPy array"):
@@ -54,8 +54,8 @@ def _from_rows(path: Path, array: np.ndarray, columns: list[str] | None) -> Fiel
 
 def read(path: Path, columns: list[str] | None) -> Fields:
     if path.suffix.lower() == ".npy":
-        return _from_rows(path, _array(path.read_bytes()), columns)
-    with library_errors("NPZ"), zipfile.ZipFile(path) as archive:
+        return _from_rows(path, parse_npy(path.read_bytes()), columns)
+    with library_errors("NPZ"), BoundedFile(path) as file, zipfile.ZipFile(file) as archive:
         members = {name.lower().removesuffix(".npy"): name for name in archive.namelist()}
         keys = {field: key for field, spellings in _KEYS.items() for key in spellings[::-1] if key in members}
         if len(members) == 1 and not keys:
@@ -65,7 +65,7 @@ def read(path: Path, columns: list[str] | None) -> Fields:
         stored = {field: archive.read(members[key]) for field, key in keys.items()}
     if "xyz" not in stored and not stored.keys() >= set("xyz"):
         raise ValueError(f"expected an array named one of {', '.join(_KEYS['xyz'])}, got {list(members)[:20]}")
-    arrays = {field: _array(raw) for field, raw in stored.items()}
+    arrays = {field: parse_npy(raw) for field, raw in stored.items()}
     if "xyz" not in arrays:
         rows = {name: array for name, array in arrays.items() if array.ndim == 1}
         return from_columns(list(rows), list(rows.values()))

@@ -2,8 +2,22 @@
 
 from __future__ import annotations
 
+import io
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
+
+
+class BoundedFile(io.BufferedReader):
+    """Reads a path or a descriptor. A plain `read(n)` allocates n bytes first, which damage could make gigabytes."""
+
+    def __init__(self, file: Path | int) -> None:
+        super().__init__(io.FileIO(file, closefd=not isinstance(file, int)))
+        self.size = os.fstat(self.fileno()).st_size
+
+    def read(self, size: int | None = -1, /) -> bytes:
+        return super().read(self.size if size is None or size < 0 else min(size, self.size))
 
 
 def check_room(claim: str, needed: int, present: int, unit: str = "bytes") -> None:

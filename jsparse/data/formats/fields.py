@@ -33,7 +33,7 @@ _SPELLINGS = {
     "label": "label labels class classification classid semantic",
 }
 _MEANINGS = {word: (part, rank) for part, words in _SPELLINGS.items() for rank, word in enumerate(words.split())}
-UNIT = re.compile(r"\s*[(\[][^()\[\]]{0,20}[)\]]|_(?:m|mm|cm|ft)$")
+UNIT = re.compile(r"\s{0,20}[(\[][^()\[\]]{0,20}[)\]]|_(?:m|mm|cm|ft)$")
 ASK_FOR_COLUMNS = 'name the columns in order, as in columns="x y z _ label"'
 
 

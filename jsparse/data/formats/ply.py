@@ -15,7 +15,7 @@ import numpy as np
 
 from jsparse.data.cloud import PointCloud
 from jsparse.data.extras import require
-from jsparse.data.formats.damage import check_room, library_errors
+from jsparse.data.formats.damage import BoundedFile, check_room, library_errors
 from jsparse.data.formats.fields import PARTS, Fields, from_columns
 from jsparse.data.formats.text import decode, is_count, lines_of, quote, wide_encoding
 from jsparse.data.mesh import triangulate
@@ -27,15 +27,6 @@ _SIZES = {
     **dict.fromkeys(("int", "uint", "float", "int32", "uint32", "float32"), 4),
     **dict.fromkeys(("double", "float64"), 8),
 }
-
-
-class _Bounded(io.BufferedReader):
-    """`read(n)` allocates n bytes first, and a damaged list length would make that gigabytes."""
-
-    limit = 0
-
-    def read(self, size: int | None = -1, /) -> bytes:
-        return super().read(min(size or 0, self.limit))
 
 
 def _claims(header: list[list[str]], text: bool) -> tuple[str, int, int]:
@@ -72,12 +63,11 @@ def _read_text(plyfile: Any, path: Path, header: list[list[str]], header_lines: 
         return plyfile.PlyData.read(io.StringIO(head + (body if "." in body else body.replace(",", "."))))
 
 
-def _read_binary(plyfile: Any, file: BinaryIO, size: int) -> Any:
+def _read_binary(plyfile: Any, file: BinaryIO) -> Any:
     """Triangles can be mapped from the file. Other polygons have to be read one by one."""
 
     def attempt(lengths: dict[str, Any]) -> Any:
-        with _Bounded(io.FileIO(file.fileno(), closefd=False)) as stream:
-            stream.limit = size
+        with BoundedFile(file.fileno()) as stream:
             stream.seek(0)
             return plyfile.PlyData.read(stream, known_list_len=lengths)
 
@@ -122,13 +112,13 @@ def read(path: Path) -> Fields:
         check_room(claim, needed, size - end.end())
         tidy = _joined(header).encode()
         if re.sub(rb"(?m)^(?:comment|obj_info) [ -~]*\n", b"", raw[: end.end()]) == tidy:
-            return _fields(_read_binary(plyfile, file, size))
+            return _fields(_read_binary(plyfile, file))
         with tempfile.TemporaryFile() as copy:  # plyfile is fast only on a real file
             copy.write(tidy)
             file.seek(end.end())
             shutil.copyfileobj(file, copy)
             copy.flush()
-            return _fields(_read_binary(plyfile, copy, size))
+            return _fields(_read_binary(plyfile, copy))
 
 
 def write(file: BinaryIO, cloud: PointCloud) -> None:
