@@ -77,6 +77,10 @@ BAD_CALLS = [
     (ValueError, "crop the tensor", lambda: SparseTensor([1.0], [[9999, 9999, 9999]]).dense()),
     (ValueError, "bounds=", lambda: jsparse.to_bev(two(), "concat")),
     (ValueError, "3 heads", lambda: spnn.SerializedAttention(8, 3)),
+    (ValueError, "1 to 256 channels", lambda: spnn.SerializedAttention(257, 1)),
+    (ValueError, "stride out of range", lambda: F.max_pool3d(on_x_axis([0], [1], stride=2**30), 1, 2)),
+    (ValueError, "up to 536870911", lambda: F.unique(jt.empty((2**29,), "int32"))),
+    (ValueError, "at most 536870911", lambda: F.spquery([1], jt.empty((2**29,), "int32"))),
     (ValueError, "a curve covers", lambda: jsparse.serialize(on_x_axis([0, 2**22], [1, 1]))),
     (ValueError, "below size", lambda: F.spmm([0, 2], [0, 0], [1.0, 1.0], (2, 1), [[1.0]])),
     (ValueError, "three diagonals", lambda: F.gtsv([1.0], [1.0, 1.0], [1.0], [1.0, 1.0])),
@@ -136,6 +140,8 @@ def test_sites_that_break_a_rule(backend):
         F.global_pool(SparseTensor([1.0], [[1, 0, 0, 0]], batch_size=1))
     with pytest.raises(ValueError, match="the limit is 63"):
         conv(SparseTensor([1.0, 2.0], [[0, 0, 0], [10**9] * 3]), 2, stride=2)
+    with pytest.raises(ValueError, match="2147483648 candidate sites"):
+        conv(on_x_axis(range(2**16), np.ones(2**16)), 32, generative=True)
     with pytest.raises(ValueError, match="beyond int32"):
         conv(on_x_axis([2**31 - 1], [1]), 3, stride=2)
     with pytest.raises(ValueError, match="out of range"):

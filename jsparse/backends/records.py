@@ -13,6 +13,13 @@ NOT_FINITE = -(2**31)
 OUT_OF_RANGE = NOT_FINITE + 1
 
 
+def check_candidates(count: int) -> int:
+    """Both backends sort the candidates for new sites, and number them in int32."""
+    if count >= 2**31:
+        raise ValueError(f"this stride and kernel give {count} candidate sites, and the limit is 2**31 - 1")
+    return count
+
+
 class Box(NamedTuple):
     """Inclusive limits of each column of some indices, the batch column first."""
 

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import itertools
+import math
 from typing import NamedTuple
 
 import numpy as np
 
 from jsparse.backends.meta.search import column, constant, find, missing, take
-from jsparse.backends.records import Box, Packing, Survey, Window
+from jsparse.backends.records import Box, Packing, Survey, Window, check_candidates
 from jsparse.runtime.arrays import to_var
 import jittor as jt
 
@@ -85,6 +86,7 @@ def invert(table: jt.Var, sources: int) -> jt.Var:
 def downsample(indices: jt.Var, packing: Packing, high: tuple[int, ...], window: Window | None) -> jt.Var:
     offsets = None
     if window is not None:
+        check_candidates(indices.shape[0] * math.prod(window.size))
         axes = [[-first - j * spacing for j in range(size)] for size, first, spacing in zip(*window)]
         offsets = to_var(np.array(list(itertools.product(*axes)), np.int32))
     _, keys = jt.argsort(_keys(indices, offsets, packing, high, window is not None))

@@ -6,7 +6,7 @@ import math
 from functools import lru_cache
 from typing import Callable
 
-from jsparse.backends.records import Box, Packing, Survey, Window
+from jsparse.backends.records import Box, Packing, Survey, Window, check_candidates
 from jsparse.runtime import graph
 from jsparse.runtime.kernel import Kernel, absent, numbered
 import jittor as jt
@@ -102,9 +102,7 @@ def downsample(indices: jt.Var, packing: Packing, high: tuple[int, ...], window:
     if window is not None:
         periods = [step // math.gcd(step, spacing) for step, spacing in zip(packing.step[1:], window.spacing)]
         choices = tuple(-(-size // period) for size, period in zip(window.size, periods))
-        rows *= math.prod(choices)
-        if rows >= 2**31:
-            raise ValueError(f"this stride and kernel give {rows} candidate sites, and the limit is 2**31 - 1")
+        rows = check_candidates(rows * math.prod(choices))
         for name, values in (*window._asdict().items(), ("choices", choices)):
             search.update(_per_axis(name, values))
     count, keys = _DOWNSAMPLE([(1,), (rows,)], ["int32", "int64"], [indices], search, width, launch=False)
