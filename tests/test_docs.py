@@ -3,6 +3,7 @@
 import doctest
 import pkgutil
 import re
+import runpy
 from importlib import import_module
 
 import numpy as np
@@ -34,3 +35,18 @@ def test_pages(page, tmp_path, monkeypatch):
     with jt.flag_scope(use_cuda=0):
         exec(compile(program, page.name, "exec"), {})
         jt.sync_all()
+
+
+def test_the_picture_shows_what_the_layers_give():
+    picture = runpy.run_path(str(ROOT / "docs/draw_convolution.py"))["picture"]
+    assert picture() == (ROOT / "docs/convolution.svg").read_text()
+
+
+@pytest.mark.parametrize("page", sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]), ids=lambda page: page.name)
+def test_links(page):
+    for name, anchor in re.findall(r"\]\(([\w./-]*)(?:#([\w-]+))?\)", page.read_text()):
+        target = page.parent / (name or page.name)
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
+            assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
