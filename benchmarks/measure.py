@@ -5,7 +5,8 @@ from __future__ import annotations
 import ctypes
 import statistics
 import time
-from typing import Any
+from typing import Any, Callable
+from unittest.mock import patch
 
 import numpy as np
 import reference
@@ -17,6 +18,7 @@ import jsparse.nn as spnn
 import jsparse.nn.functional as F
 from jsparse import SparseTensor, optim
 from jsparse.backbones import SparseResUNet42
+from jsparse.runtime import graph
 import jittor as jt
 
 Result = dict[str, float]
@@ -119,9 +121,26 @@ def _useful_flop(model: jt.Module, x: SparseTensor) -> int:
 
 
 def _pool_bytes() -> int:
-    """All that Jittor's pool has taken from the device, in use or not: an upper bound on the peak."""
+    """All that Jittor's pool has taken from the device, in use or not."""
     info = jt.get_mem_info()
     return info.total_cuda_used if jt.flags.use_cuda else info.total_cpu_used
+
+
+def _peak_bytes(run: Callable[[], None]) -> int:
+    """The most that the pool holds during `run`, if it gives back its free blocks before every kernel."""
+    launch, sizes = graph.run, []
+
+    def metered(*arguments: Any) -> list[jt.Var]:
+        jt.gc()
+        outputs = launch(*arguments)
+        sizes.append(_pool_bytes())
+        return outputs
+
+    with patch.object(graph, "run", metered):
+        run()  # this moves the parameters out of blocks that larger arrays left
+        sizes.clear()
+        run()
+    return max(sizes)
 
 
 def unet(case: Case) -> Result:
@@ -164,6 +183,8 @@ def unet(case: Case) -> Result:
             jt.gc()
             result["ms"] = median_ms(run, finish)
             result["pool_bytes"] = _pool_bytes()
+            if training and jt.flags.use_cuda:
+                result["peak_bytes"] = _peak_bytes(run)
     return {**result, "voxels": len(sites)}
 
 

@@ -128,9 +128,11 @@ def unet(case: Case, options: dict[str, Any]) -> dict[str, float]:
 
     result = {"ms": median_ms(run, finish)}
     if DEVICE == "cuda":
+        torch.cuda.empty_cache()
         torch.cuda.reset_peak_memory_stats()
-        run()
-        result["peak_bytes"] = torch.cuda.max_memory_allocated()
+        for _ in range(2):
+            run()
+        result.update(peak_bytes=torch.cuda.max_memory_allocated(), pool_bytes=torch.cuda.max_memory_reserved())
     return result
 
 

@@ -26,8 +26,11 @@ def line(row: Row) -> str:
     text = f"{row['case']:<44}{row['ms']:>10.3f} ms"
     if "share" in row:
         text += f"  {100 * row['share']:3.0f}% of ceiling"
-    if "pool_bytes" in row:
-        text += f"  {row['pool_bytes'] / 2**30:.2f} GiB"
+    for name, result in {"": row, **row.get("peers", {})}.items():
+        sizes = [
+            f"{key} {result[f'{key}_bytes'] / 2**30:.2f} GiB" for key in ("peak", "pool") if f"{key}_bytes" in result
+        ]
+        text += f"  {name} {', '.join(sizes)}" if sizes else ""
     return text + "".join(f"  | {name} {ms:.3f} ({ms / row['ms']:.2f}x)" for name, ms in rivals(row).items())
 
 

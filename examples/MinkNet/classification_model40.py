@@ -30,7 +30,7 @@ from loader import TrainingBatches, scoring_batches
 from minknet import MinkNet
 from training import Trainer, choose_device, say
 
-DEFAULTS = {"epochs": 100, "batch_size": 64, "width": 64, "save_path": Path("checkpoints/modelnet40.npz")}
+DEFAULTS = {"epochs": 250, "batch_size": 128, "width": 64, "save_path": Path("checkpoints/modelnet40.npz")}
 DEMO_DEFAULTS = {"epochs": 6, "batch_size": 16, "width": 16, "save_path": Path("checkpoints/demo.npz")}
 WEIGHT_DECAY = 0.05
 LABEL_SMOOTHING = 0.2
@@ -45,7 +45,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--width", type=at_least(1), help="channels of the first layer; default %(default)s")
     add("--limit", type=at_least(2), metavar="N", help="use N shapes of each split")
     add("--holdout", type=at_least(1), metavar="N", help="evaluate on N training shapes, to choose settings")
-    parser.set_defaults(lr=2e-3, voxel_size=0.05, **DEFAULTS)
+    parser.set_defaults(lr=3e-3, voxel_size=0.05, **DEFAULTS)
     if parser.parse_known_args()[0].demo:
         parser.set_defaults(**DEMO_DEFAULTS)
     return parse(parser, "width", "limit", "holdout")
@@ -73,17 +73,22 @@ def load_shapes(args: argparse.Namespace) -> tuple[Shapes, Shapes, int]:
 
 
 def loss_of(model: MinkNet, batch: dict[str, Any]) -> jt.Var:
-    loss = F.cross_entropy(model(batch["input"]), batch["label"], label_smoothing=LABEL_SMOOTHING)
-    return distributed.weigh(loss, batch["label"].shape[0])
+    logits, share = model(batch["points"]), batch["share"]
+    own, other = (
+        F.cross_entropy(logits, batch[key], label_smoothing=LABEL_SMOOTHING) for key in ("labels", "other_labels")
+    )
+    return distributed.weigh(own * (1 - share) + other * share, logits.shape[0])
 
 
-def evaluate(model: MinkNet, batches: Iterable[dict[str, Any]], classes: int, amp: bool) -> tuple[float, float]:
+def evaluate(
+    model: MinkNet, batches: Iterable[tuple[jt.Var, np.ndarray]], classes: int, amp: bool
+) -> tuple[float, float]:
     """Overall accuracy and the mean of the classes' accuracies, in percent."""
     model.eval()
     scores = ConfusionMatrix(classes)
     with jt.no_grad(), jsparse.autocast("float16" if amp else None):
-        for batch in batches:
-            scores.update(model(batch["input"]).numpy().argmax(1), batch["label"])
+        for points, labels in batches:
+            scores.update(model(points).numpy().argmax(1), labels)
     scores.matrix = distributed.total(scores.matrix).astype(np.int64)
     return 100 * scores.accuracy, 100 * scores.mean_accuracy
 
@@ -94,7 +99,7 @@ def main() -> None:
     if len(train.labels) < jt.world_size:
         raise SystemExit(f"{len(train.labels)} training shapes are too few for {jt.world_size} ranks.")
     place = choose_device(args.seed)
-    model = MinkNet(classes, args.width)
+    model = MinkNet(classes, args.width, args.voxel_size)
     trainer = Trainer(
         model, args, {"classes": classes, "width": args.width, "voxel_size": args.voxel_size}, WEIGHT_DECAY
     )

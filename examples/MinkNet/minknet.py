@@ -1,4 +1,4 @@
-"""A residual classifier for voxelized shapes."""
+"""A residual classifier that voxelizes its shapes on the device."""
 
 from __future__ import annotations
 
@@ -11,25 +11,23 @@ from jsparse.backbones.pyramid import in_turn
 import jittor as jt
 from jittor import nn
 
-IN_CHANNELS = 7
 
-
-def voxelize(points: np.ndarray, voxel_size: float) -> SparseTensor:
-    """Each voxel gets a one, the mean position of its points, and that position within the voxel."""
-    cells = points.astype(np.float64) / voxel_size
-    features = np.concatenate(
-        [np.ones((len(points), 1)), points, 2 * (cells - np.floor(cells)) - 1], 1, dtype="float32"
-    )
-    return SparseTensor(features, points, voxel_size=voxel_size, quantize=True, coalesce_mode="average")
+def in_voxel_units(clouds: np.ndarray, voxel_size: float) -> np.ndarray:
+    """The network's input `[B * N, 4]`, each point's item and position, from clouds `[B, 3, N]`."""
+    count, _, size = clouds.shape
+    points = np.empty((count, size, 4), np.float32)
+    points[..., 0], points[..., 1:] = np.arange(count)[:, None], (clouds / np.float32(voxel_size)).transpose(0, 2, 1)
+    return points.reshape(-1, 4)
 
 
 class MinkNet(nn.Module):
-    """Four resolutions. The maxima and means of the last three feed a small dense head."""
+    """Each voxel sums a small layer over its points. Four resolutions follow, and the last three feed a dense head."""
 
-    def __init__(self, classes: int, width: int = 64) -> None:
+    def __init__(self, classes: int, width: int, voxel_size: float) -> None:
         super().__init__()
-        widths = [width, 2 * width, 4 * width, 6 * width]
-        self.stem = nn.Sequential(spnn.SparseConvBlock(IN_CHANNELS, width, 3), spnn.SparseResBlock(width, width, 3))
+        widths, self.voxel_size = [width, 2 * width, 4 * width, 6 * width], voxel_size
+        self.embed = spnn.FusedSequential(spnn.Linear(6, width, bias=False), spnn.BatchNorm(width), spnn.ReLU())
+        self.stem = nn.Sequential(spnn.SparseConvBlock(width, width, 3), spnn.SparseResBlock(width, width, 3))
         self.stages = nn.ModuleList()
         for before, after in zip(widths, widths[1:]):
             self.stages.append(
@@ -43,7 +41,10 @@ class MinkNet(nn.Module):
             spnn.Linear(8 * width, classes),
         )
 
-    def execute(self, x: SparseTensor) -> jt.Var:
+    def execute(self, points: jt.Var) -> jt.Var:
+        xyz = points[:, 1:]
+        features = jt.concat([2 * (xyz - xyz.floor()) - 1, xyz * self.voxel_size], 1)  # in the voxel, and in the shape
+        x = SparseTensor(self.embed(features.stop_grad()), points, quantize=True, coalesce_mode="sum")
         stages = in_turn(x, (self.stem, *self.stages))
         x, pooled = next(stages)(x), []
         for stage in stages:

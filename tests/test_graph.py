@@ -1,0 +1,84 @@
+"""How kernels and their gradients enter Jittor's graph."""
+
+import gc
+import weakref
+
+import numpy as np
+import pytest
+from helpers import assert_close, random_tensor
+
+import jsparse.nn as spnn
+import jsparse.nn.functional as F
+from jsparse import optim
+from jsparse.ops.autograd import attach
+import jittor as jt
+
+
+def network():
+    return jt.nn.Sequential(spnn.SparseConvBlock(3, 8, 3), spnn.SparseResBlock(8, 8, 3), spnn.SparseResBlock(8, 4, 3))
+
+
+def loss_of(y):
+    return F.cross_entropy(y, np.arange(y.values.shape[0], dtype=np.int32) % 4)
+
+
+@pytest.mark.parametrize("retain_graph", [False, True])
+def test_an_optimizer_gets_the_gradients_that_jittor_does(device, retain_graph):
+    model, x = network(), random_tensor(np.random.default_rng(0), 300, 3)
+    optimizer = optim.SGD(model.parameters(), 0.1)
+    trained = [value for value in model.parameters() if not value.is_stop_grad()]
+    wanted = [grad.numpy() for grad in jt.grad(loss_of(model(x)), trained)]
+    loss = loss_of(model(x))
+    for calls in range(1, 2 + retain_graph):
+        optimizer.backward(loss, retain_graph)
+        for got, single in zip(optimizer.gradients(), wanted):
+            np.testing.assert_array_equal(got.numpy(), calls * single)
+
+
+def test_a_last_pass_frees_each_layer_as_it_goes_unless_its_result_is_held(device):
+    class Backward:
+        def __call__(self, dy):
+            alive.append([reference() is not None for reference in references])
+            return [dy]
+
+    def layer(x):
+        backward = Backward()
+        references.append(weakref.ref(backward))
+        return attach(x + 1, (x,), backward)
+
+    references, alive, weight = [], [], jt.array([1.0, 2.0])
+    held = layer(layer(weight))
+    loss = layer(layer(held)).sum()
+    gc.disable()
+    try:
+        optim.SGD([weight], 0.1).backward(loss)
+    finally:
+        gc.enable()
+    assert alive == [[True] * 4, [True] * 3 + [False], [True] * 2 + [False] * 2, [True] * 2 + [False] * 2]
+
+
+def test_a_layer_whose_result_is_held_serves_a_second_optimizer(device):
+    conv, x = spnn.Conv3d(3, 4, 3, bias=True), random_tensor(np.random.default_rng(0), 300, 3)
+    y = conv(x)
+    loss = loss_of(y)
+    wanted = jt.grad(loss, conv.bias).numpy()
+    first, second = optim.SGD([conv.weight], 0.1), optim.SGD([conv.bias], 0.1)
+    first.backward(loss)
+    second.backward(loss)
+    assert_close(second.gradients()[0], wanted, "float32")
+
+
+def test_an_error_in_a_backward_function_is_raised_and_changes_nothing_after_it(device):
+    weight = jt.array([1.0, 2.0])
+    with pytest.raises(ZeroDivisionError):
+        optim.SGD([weight], 0.1).backward(attach(weight + 1, (weight,), lambda dy: 1 / 0).sum())
+    loss = attach(weight + 1, (weight,), lambda dy: [dy]).sum()
+    assert [jt.grad(loss, weight).tolist() for _ in range(2)] == [[1, 1]] * 2
+
+
+def test_jittors_profiler_sees_the_kernels(device):
+    conv, x = spnn.Conv3d(3, 4, 3), random_tensor(np.random.default_rng(0), 300, 3)
+    conv(x).values.sync()
+    with jt.profile_scope() as report:
+        conv(x).values.sync()
+    assert any("js::conv" in row[0] for row in report[1:])
