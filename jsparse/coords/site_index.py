@@ -65,10 +65,23 @@ class SiteIndex:
     def survey(self, meta: bool) -> Survey:
         """Checks the sites on first use, with one sync."""
         if self._survey is None:
-            survey, lookup = (meta_sites if meta else native_sites).survey(self.indices, self.stride, repeats=True)
-            self._refuse_faults(survey)
-            self._survey, self._lookups[meta] = survey, lookup
+            return self._accept(*(meta_sites if meta else native_sites).survey(self.indices, self.stride, True), meta)
         return self._survey
+
+    def _survey_and_find(self, taps: Taps) -> jt.Var:
+        """The first map of a set is built while the host waits for its check. No fault can harm that search."""
+        tables = []
+
+        def search(lookup: jt.Var) -> None:
+            tables.append(native_sites.neighbours(self.indices, lookup, self.indices, taps.offsets, taps.mirrored))
+
+        self._accept(*native_sites.survey(self.indices, self.stride, True, search), False)
+        return tables[0]
+
+    def _accept(self, survey: Survey, lookup: Any, meta: bool) -> Survey:
+        self._refuse_faults(survey)
+        self._survey, self._lookups[meta] = survey, lookup
+        return survey
 
     def tight_box(self, meta: bool) -> Box:
         """The least box around the sites, which may cost a sync."""
@@ -140,8 +153,11 @@ class SiteIndex:
         found = maps.get(taps)
         if found is None:
             mirrored = source is self and taps.mirrored
-            self.survey(meta)
-            table = source.find(self.indices, taps, meta, mirrored)
+            if source is self and self._survey is None and not meta:
+                table = self._survey_and_find(taps)
+            else:
+                self.survey(meta)
+                table = source.find(self.indices, taps, meta, mirrored)
             found = maps[taps] = KernelMap(table, source.rows, taps, mirrored)
         return found
 

@@ -27,11 +27,11 @@ def _depthwise(x: jt.Var, weight: jt.Var, bias: jt.Var | None, table: RowTable, 
     x, weight, wants_bias = pin(x), pin(weight), needs_grad(bias)
 
     def backward(dy: jt.Var) -> list[jt.Var | None]:
-        dx = native.depthwise(dy, *table.directed(not reverse), weight, None, False)
+        dx = native.depthwise(dy, *table.directed(not reverse), weight, None)
         dbias = global_pool(dy, None, "sum", wide=True)[0].reshape(-1) if wants_bias else None
         return [dx, native.weight_grad(x, *table.directed(reverse), dy), dbias]
 
-    y = native.depthwise(x, *table.directed(reverse), weight, bias, True)
+    y = native.depthwise(x, *table.directed(reverse), weight, bias)
     return cast(attach(y, (x, weight, bias), backward, (x, weight)), dtype)
 
 

@@ -19,4 +19,4 @@ def take(x: jt.Var, rows: RowTable, meta: bool) -> jt.Var:
     if meta and rows.targets and rows.sources:
         return meta_search.take_rows(x, rows.table.reshape(-1))
     y = native.take_rows(x, rows.table)
-    return attach(y, (x,), lambda dy: [native.take_rows(dy, rows.inverse().table, False)]) if x.dtype.is_float() else y
+    return attach(y, (x,), lambda dy: [native.take_rows(dy, rows.inverse().table)]) if x.dtype.is_float() else y

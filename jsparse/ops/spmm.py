@@ -28,9 +28,7 @@ def spmm(entries: Entries, weights: jt.Var, x: jt.Var, meta: bool) -> jt.Var:
     wants_x, wants_weights = needs_grad(x), needs_grad(weights)
 
     def backward(dy: jt.Var) -> list[jt.Var | None]:
-        dx = native.spmm(entries.grouped(True), weights, dy, False) if wants_x else None
+        dx = native.spmm(entries.grouped(True), weights, dy) if wants_x else None
         return [dx, native.weight_grad(entries.rows.indices, entries.columns.indices, x, dy) if wants_weights else None]
 
-    return cast(
-        attach(native.spmm(entries.grouped(False), weights, x, True), (x, weights), backward, (x, weights)), dtype
-    )
+    return cast(attach(native.spmm(entries.grouped(False), weights, x), (x, weights), backward, (x, weights)), dtype)

@@ -73,7 +73,6 @@ class Kernel:
         inputs: Sequence[jt.Var | None],
         data: dict[str, float] = _NO_DATA,
         variant: object = "",
-        launch: bool = True,
         trainable: int = 0,
     ) -> list[jt.Var]:
         """Starts the kernel, so that a GPU works while Python prepares the next layers.

@@ -23,4 +23,4 @@ def attend(qkv: jt.Var, starts: jt.Var, heads: int, patch: int, scale: float) ->
 
 def backward(qkv: jt.Var, starts: jt.Var, patch: int, scale: float, results: list[jt.Var], dy: jt.Var) -> jt.Var:
     size, data = dy.shape[1] // results[1].shape[1], {"patch": patch, "scale": scale}
-    return _BACKWARD([qkv.shape], [str(qkv.dtype)], [qkv, starts, *results, dy], data, size, launch=False)[0]
+    return _BACKWARD([qkv.shape], [str(qkv.dtype)], [qkv, starts, *results, dy], data, size)[0]

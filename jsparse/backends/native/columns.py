@@ -23,4 +23,4 @@ def join(parts: list[jt.Var], widths: list[int]) -> jt.Var:
 
 def split(whole: jt.Var, widths: list[int]) -> list[jt.Var]:
     rows = whole.shape[0]
-    return _SPLIT([(rows, width) for width in widths], [str(whole.dtype)] * len(widths), [whole], launch=False)
+    return _SPLIT([(rows, width) for width in widths], [str(whole.dtype)] * len(widths), [whole])

@@ -59,13 +59,13 @@ def tiles(table: jt.Var, ranks: jt.Var) -> list[jt.Var]:
     taps, rows = table.shape
     count = -(-rows // TILE_ROWS)
     shapes = [(count * TILE_ROWS,), (count * (taps + 1),), (count * taps * TILE_ROWS,)]
-    return _TILES(shapes, ["int32"] * 3, [table, ranks], launch=False)
+    return _TILES(shapes, ["int32"] * 3, [table, ranks])
 
 
 def pairs(table: jt.Var) -> list[jt.Var]:
     """See csrc/common/pairs.h."""
     taps, rows = table.shape
-    return _PAIRS([(2 * taps * rows,), (taps,)], ["int32"] * 2, [table], launch=False)
+    return _PAIRS([(2 * taps * rows,), (taps,)], ["int32"] * 2, [table])
 
 
 def conv(

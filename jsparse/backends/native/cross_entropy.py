@@ -22,4 +22,4 @@ def cross_entropy(logits: jt.Var, labels: jt.Var, ignored: int, smoothing: float
 
 def backward(logits: jt.Var, labels: jt.Var, ignored: int, smoothing: float, saved: jt.Var, dloss: jt.Var) -> jt.Var:
     data = {"ignored": ignored, "smoothing": smoothing}
-    return _BACKWARD([logits.shape], [str(logits.dtype)], [logits, labels, saved, dloss], data, launch=False)[0]
+    return _BACKWARD([logits.shape], [str(logits.dtype)], [logits, labels, saved, dloss], data)[0]

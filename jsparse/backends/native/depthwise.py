@@ -16,12 +16,12 @@ _WEIGHT_GRAD = Kernel(
 )
 
 
-def depthwise(x: jt.Var, table: jt.Var, flipped: bool, weight: jt.Var, bias: jt.Var | None, launch: bool) -> jt.Var:
+def depthwise(x: jt.Var, table: jt.Var, flipped: bool, weight: jt.Var, bias: jt.Var | None) -> jt.Var:
     inputs = [x, table, weight, absent(wide_dtype(x)) if bias is None else bias]
     shape = (table.shape[1], x.shape[1])
-    return _FORWARD([shape], [str(x.dtype)], inputs, {"flipped": int(flipped)}, launch=launch)[0]
+    return _FORWARD([shape], [str(x.dtype)], inputs, {"flipped": int(flipped)})[0]
 
 
 def weight_grad(x: jt.Var, table: jt.Var, flipped: bool, dy: jt.Var) -> jt.Var:
     shape = (table.shape[0], x.shape[1])
-    return _WEIGHT_GRAD([shape], [wide_dtype(x)], [x, table, dy], {"flipped": int(flipped)}, launch=False)[0]
+    return _WEIGHT_GRAD([shape], [wide_dtype(x)], [x, table, dy], {"flipped": int(flipped)})[0]

@@ -34,7 +34,7 @@ def basis_encode(basis: Basis, x: jt.Var, dtype: str) -> jt.Var:
 
 
 def basis_grad(basis: Basis, x: jt.Var, dy: jt.Var) -> jt.Var:
-    return _BASIS_GRAD([x.shape], [str(x.dtype)], [x, dy], _numbers(basis), launch=False)[0]
+    return _BASIS_GRAD([x.shape], [str(x.dtype)], [x, dy], _numbers(basis))[0]
 
 
 def grid_encode(layout: GridLayout, x: jt.Var, table: jt.Var, dtype: str) -> jt.Var:
@@ -46,4 +46,4 @@ def grid_grad(layout: GridLayout, x: jt.Var, table: jt.Var, dy: jt.Var, of_table
     """The gradient of the table, or else of the positions."""
     kernel, like = (_TABLE_GRAD, table) if of_table else (_POSITION_GRAD, x)
     inputs, data = [x, table, layout.words, dy], {"interpolation": float(layout.interpolation)}
-    return kernel([like.shape], [str(like.dtype)], inputs, data, launch=False)[0]
+    return kernel([like.shape], [str(like.dtype)], inputs, data)[0]

@@ -17,4 +17,4 @@ def mean(kind: LossKind, predictions: jt.Var, targets: jt.Var) -> jt.Var:
 
 def grad(kind: LossKind, predictions: jt.Var, targets: jt.Var, dmean: jt.Var) -> jt.Var:
     inputs = [predictions, targets, dmean]
-    return _GRAD([predictions.shape], [str(predictions.dtype)], inputs, {"kind": int(kind)}, launch=False)[0]
+    return _GRAD([predictions.shape], [str(predictions.dtype)], inputs, {"kind": int(kind)})[0]

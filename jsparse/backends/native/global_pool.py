@@ -25,15 +25,13 @@ def global_pool(x: jt.Var, items: tuple[jt.Var, jt.Var] | None, kind: str, wide:
     dtype = "float32" if wide and x.dtype != "float64" else str(x.dtype)
     count = 1 if items is None else items[1].shape[0] - 1
     inputs = [x, *(items or [absent("int32")] * 2)]
-    return _FORWARD(
-        [(count, x.shape[1])] * 2, [dtype, "int32"], inputs, {"items": count, "kind": KINDS[kind]}, launch=not wide
-    )
+    return _FORWARD([(count, x.shape[1])] * 2, [dtype, "int32"], inputs, {"items": count, "kind": KINDS[kind]})
 
 
 def backward(dy: jt.Var, indices: jt.Var, starts: jt.Var, kind: str, winners: jt.Var) -> jt.Var:
     """The first column of `indices` is each row's item."""
     shape, inputs = (indices.shape[0], dy.shape[1]), [dy, indices, starts, winners]
-    return _BACKWARD([shape], [str(dy.dtype)], inputs, {"kind": KINDS[kind]}, launch=False)[0]
+    return _BACKWARD([shape], [str(dy.dtype)], inputs, {"kind": KINDS[kind]})[0]
 
 
 def spread(per_item: jt.Var, indices: jt.Var | None, rows: int) -> jt.Var:

@@ -25,4 +25,4 @@ def backward(pairs: list[jt.Var], record: jt.Var, drotation: jt.Var | None, dshi
     dtype = str(pairs[0].dtype)
     grads = [absent(dtype, 3) if drotation is None else drotation, absent(dtype, 2) if dshift is None else dshift]
     shapes = [var.shape for var in pairs]
-    return _GRAD(shapes, [dtype] * 3, [*pairs, record, *grads], variant=pairs[0].shape[2], launch=False)
+    return _GRAD(shapes, [dtype] * 3, [*pairs, record, *grads], variant=pairs[0].shape[2])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+from jsparse.runtime import graph
 from jsparse.runtime.kernel import Kernel
 import jittor as jt
 
@@ -35,8 +36,8 @@ def knn(x: list[jt.Var], y: list[jt.Var], items: int, k: int, radius: float, cos
 
 def count_edges(table: jt.Var) -> EdgeCount:
     """This costs a sync."""
-    report, firsts = _COUNT([(2,), (table.shape[0],)], ["int32"] * 2, [table], launch=False)
-    edges, full = report.data.tolist()
+    report, firsts = _COUNT([(2,), (table.shape[0],)], ["int32"] * 2, [table])
+    edges, full = graph.read(report)
     return EdgeCount(edges, bool(full), firsts)
 
 

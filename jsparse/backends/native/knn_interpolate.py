@@ -18,4 +18,4 @@ def weights(x: jt.Var, y: jt.Var, table: jt.Var) -> jt.Var:
 def backward(x: jt.Var, y: jt.Var, table: jt.Var, weights: jt.Var, dweights: jt.Var) -> list[jt.Var]:
     """What each entry of the table adds to the gradient of `x`, and the gradient of `y`."""
     shapes = [(table.numel(), x.shape[1]), y.shape]
-    return _GRAD(shapes, [str(x.dtype)] * 2, [x, y, table, weights, dweights], launch=False)
+    return _GRAD(shapes, [str(x.dtype)] * 2, [x, y, table, weights, dweights])

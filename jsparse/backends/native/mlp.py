@@ -40,7 +40,7 @@ def activate(kind: Activation, z: jt.Var, dy: jt.Var | None = None) -> jt.Var:
     """The activation of `z` or, given `dy`, the gradient of `z`."""
     dtype = str(z.dtype)
     inputs = [z, absent(dtype, 2) if dy is None else dy]
-    return _ACTIVATE([z.shape], [dtype], inputs, {"kind": int(kind)}, launch=dy is None)[0]
+    return _ACTIVATE([z.shape], [dtype], inputs, {"kind": int(kind)})[0]
 
 
 def _declare(weights: list[jt.Var], activations: Activations) -> str:
@@ -58,7 +58,7 @@ def backward(x: jt.Var, dy: jt.Var, weights: list[jt.Var], activations: Activati
     """The gradient of `x`, which is empty unless it is wanted, and those of the weights."""
     shapes = [x.shape if wants_x else (0, 0), *(weight.shape for weight in weights)]
     dtypes = [str(var.dtype) for var in (x, *weights)]
-    return _BACKWARD(shapes, dtypes, [x, dy, *weights], variant=_declare(weights, activations), launch=False)
+    return _BACKWARD(shapes, dtypes, [x, dy, *weights], variant=_declare(weights, activations))
 
 
 def field(

@@ -23,4 +23,4 @@ def estimate_normals(points: jt.Var, table: jt.Var, viewpoint: tuple[float, ...]
 def backward(points: jt.Var, table: jt.Var, results: list[jt.Var], dnormals: jt.Var) -> jt.Var:
     """What each entry of the table adds to the gradient of the points."""
     dims, inputs = points.shape[1], [points, table, *results, dnormals]
-    return _GRAD([(table.numel(), dims)], [str(points.dtype)], inputs, variant=dims, launch=False)[0]
+    return _GRAD([(table.numel(), dims)], [str(points.dtype)], inputs, variant=dims)[0]

@@ -63,8 +63,6 @@ def step(
 def adjust_scale(scaling: jt.Var, grads: list[jt.Var], interval: int) -> jt.Var:
     """The state of loss scaling once these gradients have been checked."""
     size = 4 * MAX_PARAMETERS
-    flags = [
-        _FIND_OVERFLOW([(1,)], ["int32"], grads[i : i + size], launch=False)[0] for i in range(0, len(grads), size)
-    ]
+    flags = [_FIND_OVERFLOW([(1,)], ["int32"], grads[i : i + size])[0] for i in range(0, len(grads), size)]
     found = flags[0] if len(flags) == 1 else jt.concat(flags)
     return _ADJUST_SCALE([scaling.shape], ["float32"], [scaling, found], {"interval": interval})[0]

@@ -22,4 +22,4 @@ def pool(x: jt.Var, table: jt.Var, flipped: bool, kind: str, for_gradient: bool)
 
 def backward(dy: jt.Var, inverse: jt.Var, flipped: bool, kind: str, record: list[jt.Var]) -> jt.Var:
     data: dict[str, float] = {"kind": KINDS[kind], "flipped": int(flipped)}
-    return _BACKWARD([(inverse.shape[1], dy.shape[1])], [str(dy.dtype)], [dy, inverse, *record], data, launch=False)[0]
+    return _BACKWARD([(inverse.shape[1], dy.shape[1])], [str(dy.dtype)], [dy, inverse, *record], data)[0]

@@ -38,13 +38,13 @@ def _describe(groups: list[jt.Var], sites: jt.Var, columns: int) -> list[jt.Var]
 def group_points(sites: jt.Var, packing: Packing, columns: int) -> list[jt.Var]:
     """`indices` (their last `columns`), `first`, `inverse`, `counts`, `order` and `starts`, with one sync."""
     points, width = sites.shape
-    groups = _GROUP(_group_shapes(points), ["int32"] * 4, [sites], packing_data(packing), width, launch=False)
+    groups = _GROUP(_group_shapes(points), ["int32"] * 4, [sites], packing_data(packing), width)
     return _describe(groups, sites, columns)
 
 
 def group_equal_rows(matrix: jt.Var) -> list[jt.Var]:
     """`first`, `inverse` and `counts` of the distinct rows of 32-bit or 64-bit numbers, ascending, with one sync."""
-    groups = _GROUP_EQUAL(_group_shapes(matrix.shape[0]), ["int32"] * 4, [matrix], launch=False)
+    groups = _GROUP_EQUAL(_group_shapes(matrix.shape[0]), ["int32"] * 4, [matrix])
     return _describe(groups, absent("int32", 2), 0)[1:4]
 
 

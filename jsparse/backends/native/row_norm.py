@@ -27,4 +27,4 @@ def row_norm(x: jt.Var, gamma: jt.Var, beta: jt.Var, centred: bool, eps: float) 
 def backward(x: jt.Var, gamma: jt.Var, beta: jt.Var, centred: bool, stats: jt.Var, dy: jt.Var) -> list[jt.Var]:
     """The gradients of x, gamma and beta."""
     shapes, dtypes = [x.shape, gamma.shape, beta.shape], [str(x.dtype), wide_dtype(x), wide_dtype(x)]
-    return _BACKWARD(shapes, dtypes, [x, gamma, beta, stats, dy], {"centred": int(centred)}, launch=False)
+    return _BACKWARD(shapes, dtypes, [x, gamma, beta, stats, dy], {"centred": int(centred)})

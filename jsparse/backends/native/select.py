@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from jsparse.runtime import graph
 from jsparse.runtime.kernel import Kernel
 import jittor as jt
 
@@ -14,13 +15,13 @@ _TO_ROWS = Kernel("common/select.h", "js::to_rows(call, in0_p, out0->num, out0_p
 
 def select_rows(mask: jt.Var) -> jt.Var:
     """`[1, M]`: the places at which a 1-D bool `mask` is set, with one sync."""
-    count, rows = _SELECT([(1,), mask.shape], ["int32"] * 2, [mask], launch=False)
-    return to_rows(rows, (1, int(count.data[0])))
+    count, rows = _SELECT([(1,), mask.shape], ["int32"] * 2, [mask])
+    return to_rows(rows, (1, graph.read(count)[0]))
 
 
-def take_rows(x: jt.Var, rows: jt.Var, launch: bool = True) -> jt.Var:
+def take_rows(x: jt.Var, rows: jt.Var) -> jt.Var:
     """`x[rows[0]]` for 2-D `x` of any type and `rows` `[1, M]`. A row that `x` lacks is zeros."""
-    return _TAKE([(rows.shape[1], x.shape[1])], [str(x.dtype)], [x, rows], launch=launch)[0]
+    return _TAKE([(rows.shape[1], x.shape[1])], [str(x.dtype)], [x, rows])[0]
 
 
 def to_rows(numbers: jt.Var, shape: tuple[int, int]) -> jt.Var:

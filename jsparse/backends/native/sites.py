@@ -64,31 +64,39 @@ def to_sites(positions: jt.Var, voxel_size: tuple[float, ...]) -> jt.Var:
     return _TO_SITES([(positions.shape[0], width)], ["int32"], [positions], _per_axis("size", voxel_size), width)[0]
 
 
-def survey(indices: jt.Var, stride: tuple[int, ...], repeats: bool) -> tuple[Survey, jt.Var | None]:
-    """Measures some indices, with one sync. Looking for `repeats` also builds their lookup table."""
+def survey(
+    indices: jt.Var, stride: tuple[int, ...], repeats: bool, meanwhile: Callable[[jt.Var], object] | None = None
+) -> tuple[Survey, jt.Var | None]:
+    """Measures some indices, with one sync. Looking for `repeats` also builds their lookup table.
+
+    `meanwhile` gets that table before the sync, to queue work for the GPU.
+    """
     rows, width = indices.shape
     shapes = [(2 * width + 3,), (_SLOTS_PER_SITE * rows if repeats else 0,)]
-    report, slots = _SURVEY(shapes, ["int32", "int32"], [indices], _per_axis("stride", stride), width, launch=False)
-    values = [value % 2**32 for value in graph.read(report)]
+    report, slots = _SURVEY(shapes, ["int32", "int32"], [indices], _per_axis("stride", stride), width)
+    reading = graph.begin_reading(report)
+    if meanwhile:
+        meanwhile(slots)
+    values = [value % 2**32 for value in reading()]
     box = Box(tuple(2**31 - 1 - v for v in values[:width]), tuple(v - 2**31 for v in values[width:-3]))
     return Survey(box, values[-3] - 1, values[-2] - 1, not values[-1]), slots if repeats else None
 
 
 def lookup(indices: jt.Var, box: Box) -> jt.Var:
     rows, width = indices.shape
-    return _LOOKUP([(_SLOTS_PER_SITE * rows,)], ["int32"], [indices], variant=width, launch=False)[0]
+    return _LOOKUP([(_SLOTS_PER_SITE * rows,)], ["int32"], [indices], variant=width)[0]
 
 
 def neighbours(indices: jt.Var, slots: jt.Var, centres: jt.Var, offsets: jt.Var, mirrored: bool) -> jt.Var:
     """`[K, M]`: the row of `indices` at each centre plus each offset, or -1."""
     rows, width = centres.shape
     inputs = [indices, slots, centres, offsets]
-    return _NEIGHBOURS([(offsets.shape[0], rows)], ["int32"], inputs, {"mirrored": int(mirrored)}, width, False)[0]
+    return _NEIGHBOURS([(offsets.shape[0], rows)], ["int32"], inputs, {"mirrored": int(mirrored)}, width)[0]
 
 
 def invert(table: jt.Var, sources: int) -> jt.Var:
     """`[K, sources]`: the column of `table` that reads each source through each tap, or -1."""
-    return _INVERT([(table.shape[0], sources)], ["int32"], [table], launch=False)[0]
+    return _INVERT([(table.shape[0], sources)], ["int32"], [table])[0]
 
 
 def downsample(indices: jt.Var, packing: Packing, high: tuple[int, ...], window: Window | None) -> Callable[[], jt.Var]:
@@ -105,7 +113,7 @@ def downsample(indices: jt.Var, packing: Packing, high: tuple[int, ...], window:
         rows = check_candidates(rows * math.prod(choices))
         for name, values in (*window._asdict().items(), ("choices", choices)):
             search.update(_per_axis(name, values))
-    count, keys = _DOWNSAMPLE([(1,), (rows,)], ["int32", "int64"], [indices], search, width, launch=False)
+    count, keys = _DOWNSAMPLE([(1,), (rows,)], ["int32", "int64"], [indices], search, width)
     found = graph.begin_reading(count)
     return lambda: _UNPACK([(found()[0], width)], ["int32"], [keys], data, width)[0]
 

@@ -17,11 +17,11 @@ _WEIGHT_GRAD = Kernel(
 )
 
 
-def spmm(grouped: list[jt.Var], weights: jt.Var, x: jt.Var, launch: bool) -> jt.Var:
+def spmm(grouped: list[jt.Var], weights: jt.Var, x: jt.Var) -> jt.Var:
     """`grouped` is the `order` and `starts` of the entries by row, and their columns in that order."""
     shape = (grouped[1].shape[0] - 1, x.shape[1])
-    return _PRODUCT([shape], [str(x.dtype)], [x, *grouped, weights], launch=launch)[0]
+    return _PRODUCT([shape], [str(x.dtype)], [x, *grouped, weights])[0]
 
 
 def weight_grad(rows: jt.Var, columns: jt.Var, x: jt.Var, dy: jt.Var) -> jt.Var:
-    return _WEIGHT_GRAD([(rows.shape[0],)], [wide_dtype(x)], [x, dy, rows, columns], launch=False)[0]
+    return _WEIGHT_GRAD([(rows.shape[0],)], [wide_dtype(x)], [x, dy, rows, columns])[0]

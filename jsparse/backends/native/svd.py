@@ -27,4 +27,4 @@ def svd(a: jt.Var) -> list[jt.Var]:
 def backward(factors: list[jt.Var], grads: Sequence[jt.Var | None]) -> jt.Var:
     u, _, v = factors
     given = [absent(str(u.dtype), factor.ndim) if grad is None else grad for factor, grad in zip(factors, grads)]
-    return _GRAD([(u.shape[0], u.shape[1], v.shape[1])], [str(u.dtype)], [*factors, *given], launch=False)[0]
+    return _GRAD([(u.shape[0], u.shape[1], v.shape[1])], [str(u.dtype)], [*factors, *given])[0]

@@ -22,4 +22,4 @@ def solve(diagonals: list[jt.Var], b: jt.Var, transposed: bool, pivoting: bool) 
 
 
 def diagonals_grad(adjoint: jt.Var, x: jt.Var) -> list[jt.Var]:
-    return _GRAD([(x.shape[0],)] * 3, [str(x.dtype)] * 3, [adjoint, x], launch=False)
+    return _GRAD([(x.shape[0],)] * 3, [str(x.dtype)] * 3, [adjoint, x])
