@@ -1,19 +1,25 @@
 """Builds the host module. Everything else is declared in pyproject.toml."""
 
+import runpy
 from glob import glob
 
 from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext
+from setuptools.errors import CompileError
 
 
 class BuildHost(build_ext):
-    """Finds pybind11 at build time, when `setup_requires` has fetched it."""
+    """Finds pybind11 at build time, when `setup_requires` has fetched it. A failure names what is missing."""
 
     def build_extension(self, ext: Extension) -> None:
         import pybind11
 
         ext.include_dirs.append(pybind11.get_include())
-        super().build_extension(ext)
+        try:
+            super().build_extension(ext)
+        except CompileError as error:
+            toolchain = runpy.run_path("jsparse/runtime/toolchain.py")
+            raise CompileError(f"{error}. {toolchain['remedies'](toolchain['build_tools']())}") from error
 
 
 setup(

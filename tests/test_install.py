@@ -3,7 +3,8 @@
 import shutil
 import subprocess
 
-from helpers import ROOT, output_of
+import pytest
+from helpers import ROOT, output_of, python
 
 PROGRAM = """
 import numpy as np, jsparse, jsparse.nn as spnn, jittor as jt
@@ -14,11 +15,19 @@ print(jsparse.__file__, _host.uses_sparsehash, spnn.functional.conv3d(x, jt.ones
 """
 
 
-def test_a_wheel_without_sparsehash_works_from_a_read_only_folder_with_a_space(tmp_path):
-    source, site = tmp_path / "source", tmp_path / "site packages"
-    shutil.copytree(
-        ROOT, source, ignore=shutil.ignore_patterns(".*", "build", "checkpoints", "results", "*.so", "*.egg-info")
-    )
+@pytest.fixture
+def source(tmp_path):
+    ignored = shutil.ignore_patterns(".*", "build", "checkpoints", "results", "*.so", "*.egg-info")
+    return shutil.copytree(ROOT, tmp_path / "source", ignore=ignored)
+
+
+def test_building_without_a_compiler_gets_the_remedy(source, tmp_path):
+    build = python("-m", "build", "--wheel", source, PATH=str(tmp_path), cc_path="")
+    assert build.returncode and "apt install g++" in build.stdout + build.stderr
+
+
+def test_a_wheel_without_sparsehash_works_from_a_read_only_folder_with_a_space(source, tmp_path):
+    site = tmp_path / "site packages"
     output_of("-m", "build", "--outdir", tmp_path, source, CPPFLAGS="-DJSPARSE_NO_SPARSEHASH")
     output_of("-m", "pip", "install", "--no-deps", "--no-compile", "--target", site, *tmp_path.glob("*.whl"))
     files = set(site.rglob("*"))

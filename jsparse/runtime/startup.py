@@ -35,9 +35,8 @@ def _announce_first_build(cache: Path) -> None:
 
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
-        missing = [f"{item.name}: {item.detail}" for item in toolchain.requirements() if not item.met]
-        if missing:
-            raise ImportError("Jittor can't run here. " + ". ".join(missing) + ".")
+        if missing := toolchain.remedies(toolchain.requirements()):
+            raise ImportError(f"Jittor can't run here. {missing}")
         cache = Path(import_module("jittor_utils").cache_path)
         _announce_first_build(cache)
         _drop_unfinished_tools(cache)

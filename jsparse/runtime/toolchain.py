@@ -83,7 +83,15 @@ def jittor_folder() -> Path | None:
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
+def build_tools() -> list[Requirement]:
+    return [_compiler(), _headers()]
+
+
+def remedies(needed: list[Requirement]) -> str:
+    return " ".join(f"{item.name}: {item.detail}." for item in needed if not item.met)
+
+
 def requirements() -> list[Requirement]:
     folder = jittor_folder()
     jittor = Requirement("Jittor", bool(folder), str(folder or "not installed: run `pip install jittor==1.3.11.0`"))
-    return [_compiler(), _headers(), _numpy(), jittor, *([_mpi()] if under_mpirun() else [])]
+    return [*build_tools(), _numpy(), jittor, *([_mpi()] if under_mpirun() else [])]
