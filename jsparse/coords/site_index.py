@@ -65,7 +65,8 @@ class SiteIndex:
     def survey(self, meta: bool) -> Survey:
         """Checks the sites on first use, with one sync."""
         if self._survey is None:
-            return self._accept(*(meta_sites if meta else native_sites).survey(self.indices, self.stride, True), meta)
+            survey, lookup = (meta_sites if meta else native_sites).survey(self.indices, self.stride, repeats=True)
+            return self._accept(survey, lookup, meta)
         return self._survey
 
     def _survey_and_find(self, taps: Taps) -> jt.Var:
