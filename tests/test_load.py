@@ -37,12 +37,14 @@ load.exhaustion(20_000)
 
 def test_the_checks_of_load_pass_at_a_small_size():
     checks = ("pruning", "voxels", "elements")
-    output = output_of(ROOT / "benchmarks/load.py", *checks, "--device=cpu", "--rows=1000", "--steps=200")
+    output = output_of(
+        ROOT / "benchmarks/load.py", *checks, "--device=cpu", "--rows=1000", "--steps=200", OMP_NUM_THREADS="1"
+    )
     assert output.count(" passed in ") == len(checks)
 
 
 def test_training_goes_on_after_running_out_of_memory():
-    output = output_of("-c", EXHAUSTION, ROOT / "benchmarks")
+    output = output_of("-c", EXHAUSTION, ROOT / "benchmarks", OMP_NUM_THREADS="1")
     assert "40,000 voxels: " in output and "no memory left" in output and "voxels fit" in output
 
 

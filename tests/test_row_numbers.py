@@ -119,7 +119,7 @@ def test_sites_of_another_dimension_are_no_ancestors(device):
         F.upsample(x.replace(x.values, CoordSet(x.indices, 2, parent=flat.coords)))
 
 
-def test_a_column_longer_than_a_gpu_grid_is_wide(device):
+def test_a_column_longer_than_a_gpu_grid_is_wide(gpu):
     rows = 2**21 + 1
     x, column = (
         blank(np.zeros((rows, 3), np.int32)).replace(np.ones((rows, 32), np.float32)),
