@@ -27,9 +27,19 @@ __global__ void __launch_bounds__(kSearchThreads)
     return covers(level, index * kFanOut + lane, first, last) ? rank : Rank<T>::last();
   };
 
+  // A query that is one of the points starts from those beside it on the curve, which bound the search at once.
+  const int beside = order ? greater(lesser(int(i) - 16, last - 31), first) : -32;
+
   Shortlist<T, Slots> list;
+  const auto offer = [&](int position, bool valid) {
+    const Leaf<T>& leaf = tree.leaves[position >> kFanBits];
+    const int slot = position & (kFanOut - 1), other = leaf.row[slot];
+    list.offer(Rank<T>::of(leaf.distance(slot, query), other),
+               valid && covers(-1, position, first, last) && other != skipped);
+  };
   for (int done = 0; done < search.k; done += 32 * Slots) {
     const bool wanted = list.open(search, done) && usable;
+    if (wanted && beside >= 0) offer(lesser(beside + lane, last), beside + lane <= last);
     Rank<T> box = measure(tree.top, 0);
     for (int level = tree.top, index = 0; wanted;) {
       const Rank<T> nearest = warp_least(box);
@@ -44,17 +54,14 @@ __global__ void __launch_bounds__(kSearchThreads)
         waiting[level--][threadIdx.x] = box;
         box = measure(level, index = child);
       } else {
-        const Leaf<T>& leaf = tree.leaves[child];
-        const int other = leaf.row[lane];
-        list.offer(Rank<T>::of(leaf.distance(lane, query), other),
-                   covers(-1, child * kFanOut + lane, first, last) && other != skipped);
+        offer(child * kFanOut + lane, unsigned(child * kFanOut + lane - beside) >= 32);
       }
     }
     list.write(search, done, row);
   }
 }
 
-// Takes the queries in `order`, unless that is null.
+// Takes the queries in `order`, unless that is null. It is the tree's, for queries that are its points.
 template <class T>
 void search_tree(Context& ctx, const BoxTree<T>& tree, const Cloud<T>& queries, const int* order,
                  const Search& search) {

@@ -30,4 +30,15 @@ JS_DEVICE Rank<T> from_lane(Rank<T> rank, int lane) {
   return {__shfl_sync(kAllLanes, rank.row, lane), __shfl_sync(kAllLanes, rank.distance, lane)};
 }
 
+// Sorts each `run` of lanes, whose ranks rise and then fall, or are a rotation of such ranks.
+template <class T>
+JS_DEVICE Rank<T> sort_bitonic_runs(Rank<T> rank, int run, bool ascending) {
+  JS_UNROLL
+  for (int step = run / 2; step; step /= 2) {
+    const Rank<T> other = from_lane(rank, lane_id() ^ step);
+    if ((other < rank) == (ascending == !(lane_id() & step))) rank = other;
+  }
+  return rank;
+}
+
 }  // namespace jsparse

@@ -29,7 +29,10 @@ class Shortlist {
 
   // Each lane offers one rank.
   JS_DEVICE void offer(Rank<T> mine, bool valid) {
-    for (unsigned left = __ballot_sync(kAllLanes, valid && mine < worst_ && !(mine < least_)); left;) {
+    valid = valid && mine < worst_ && !(mine < least_);
+    unsigned left = __ballot_sync(kAllLanes, valid);
+    if (Slots == 1 && __popc(left) >= kMergeFrom) return merge(valid ? mine : Rank<T>::last());
+    while (left) {
       const Rank<T> rank = from_lane(mine, __ffs(left) - 1);
       Rank<T> before = from_lane(entries_[Slots - 1], (lane_id() + 31) % 32);
       if (!lane_id()) before = {0, 0};
@@ -52,6 +55,16 @@ class Shortlist {
   }
 
  private:
+  static constexpr int kMergeFrom = 8;  // fewer offers are quicker to insert one by one
+
+  // A bitonic sort of the offers, descending, and a bitonic merge of the better half of them and the entries.
+  JS_DEVICE void merge(Rank<T> mine) {
+    JS_UNROLL
+    for (int run = 2; run <= 32; run *= 2) mine = sort_bitonic_runs(mine, run, lane_id() & run);
+    entries_[0] = sort_bitonic_runs(lesser(mine, entries_[0]), 32, true);
+    worst_ = from_lane(entries_[0], 31);
+  }
+
   // Negative for padding.
   static JS_DEVICE int place(const Search& search, int done, int slot) {
     return lane_id() * Slots + slot - greater(kSize - (search.k - done), 0);
