@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jsparse.ops.sites import MAX_ROWS
+from jsparse.ops.sites import MAX_ITEMS, MAX_ROWS, check_rows
 from jsparse.runtime.arrays import Array, as_array, cast, to_numpy, to_var
 from jsparse.runtime.kernel import absent
 import jittor as jt
 
-MAX_ITEMS = 2**24
 _EXACT_IN_FLOAT32 = frozenset(("float16", "bfloat16", "float32"))
 
 
@@ -82,8 +81,7 @@ def _points(name: str, data: Any) -> Array:
             f"{name} must be [N, D] points with D at least 1, got shape {list(shape)}. "
             "Join a batch's items end to end, and pass their sizes as the batch argument."
         )
-    if shape[0] > MAX_ROWS:
-        raise ValueError(f"{name} has {shape[0]} rows, and the limit is {MAX_ROWS}: use a smaller batch")
+    check_rows(name, shape[0])
     return points
 
 

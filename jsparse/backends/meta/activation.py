@@ -1,4 +1,4 @@
-"""The activations of neural fields, in meta-operators."""
+"""Activations, in meta-operators."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ def _decay(z: jt.Var) -> jt.Var:
     return maths.exp(jt.ternary(z < 0, z, -z))
 
 
-def _logistic(z: jt.Var) -> jt.Var:
+def logistic(z: jt.Var) -> jt.Var:
+    """Jittor's sigmoid stops falling at -30, where `z * sigmoid(z)` would grow again."""
     small = _decay(z)
     return jt.ternary(z < 0, small, jt.ones_like(z)) / (1 + small)
 
@@ -25,15 +26,15 @@ def activate(kind: Activation, z: jt.Var) -> jt.Var:
     if kind == Activation.LEAKY_RELU:
         return jt.ternary(z > 0, z, z / 100)
     if kind == Activation.SILU:
-        return z * _logistic(z)
+        return z * logistic(z)
     if kind == Activation.EXPONENTIAL:
         return maths.exp(z)
     if kind == Activation.SINE:
         return jt.sin(z)
     if kind == Activation.SIGMOID:
-        return _logistic(z)
+        return logistic(z)
     if kind == Activation.TANH:
-        return _logistic(z * 2) * 2 - 1
+        return logistic(z * 2) * 2 - 1
     u = z * _SHARPNESS
     if kind == Activation.SQUAREPLUS:
         return (u + maths.sqrt(u * u + 4)) / (2 * _SHARPNESS)

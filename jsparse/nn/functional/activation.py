@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from typing import Callable
 
-from jsparse.backends.meta.maths import exp, number
+from jsparse.backends.meta.activation import logistic
+from jsparse.backends.meta.maths import number
 from jsparse.backends.meta.norm import activate
 from jsparse.nn.functional import checks
 from jsparse.nn.functional.checks import Rows
@@ -29,18 +30,12 @@ def _smooth(name: str, input: Rows, function: Callable[[jt.Var], jt.Var]) -> Row
     return checks.like(input, values)
 
 
-def _logistic(x: jt.Var) -> jt.Var:
-    """Jittor's sigmoid stops falling at -30, where `x * sigmoid(x)` would grow again."""
-    small = exp(jt.ternary(x < 0, x, -x))
-    return jt.ternary(x < 0, small, jt.ones_like(x)) / (1 + small)
-
-
 def sigmoid(input: Rows) -> Rows:
-    return _smooth("sigmoid", input, _logistic)
+    return _smooth("sigmoid", input, logistic)
 
 
 def silu(input: Rows) -> Rows:
-    return _smooth("silu", input, lambda x: x * _logistic(x))
+    return _smooth("silu", input, lambda x: x * logistic(x))
 
 
 def tanh(input: Rows) -> Rows:
