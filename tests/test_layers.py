@@ -35,6 +35,14 @@ def test_activations(device, layer, slope, dtype):
     assert (str(y.dtype), y.numpy().ravel().tolist()) == (dtype, [-4 * slope, 0, 2])
 
 
+def test_a_seed_fixes_weights_and_dropout_whatever_was_drawn_before(device):
+    def draw():
+        jt.set_seed(3)
+        return [spnn.Conv3d(2, 3).weight.tolist(), spnn.functional.dropout(jt.ones((50, 4)), 0.5, True).tolist()]
+
+    assert draw() == draw()
+
+
 def test_dropout_follows_train_and_eval(device):
     x, model = on_x_axis(range(4000), np.full(4000, 3)), jt.nn.Sequential(spnn.Dropout(0.25))
     assert (model(x).values.numpy() == 3).all()

@@ -1,6 +1,7 @@
 // The Python module that puts kernels and their gradients into Jittor's graph. jsparse/runtime/graph.py builds it.
 #include "binding/gradient_op.h"
 #include "binding/reading.h"
+#include "binding/seeding.h"
 
 namespace jittor {
 DECLARE_FLAG(bool, no_grad);
@@ -129,4 +130,7 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT, "jsparse_graph", nullptr, -1, m
 }  // namespace
 }  // namespace jsparse
 
-PyMODINIT_FUNC PyInit_jsparse_graph() { return PyModule_Create(&jsparse::definition); }
+PyMODINIT_FUNC PyInit_jsparse_graph() {
+  jsparse::rewind_on_seeding();
+  return PyModule_Create(&jsparse::definition);
+}
