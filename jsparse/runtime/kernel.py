@@ -12,7 +12,11 @@ from jsparse.runtime.toolchain import CSRC
 import jittor as jt
 
 # Jittor compiles with fast maths, which would move points across voxel borders and fold NaN checks away.
-CPU_FLAGS = "-std=c++17 -O3 -fno-fast-math -fno-math-errno -fno-trapping-math -ffp-contract=fast"
+# Tuning for AMD's Zen, GCC would leave a loop with a single sum unfused. A row's rounding would then depend on where
+# the threads' blocks end.
+CPU_FLAGS = (
+    "-std=c++17 -O3 -fno-fast-math -fno-math-errno -fno-trapping-math -ffp-contract=fast --param=avoid-fma-max-bits=0"
+)
 CUDA_FLAGS = "-std=c++17 -O2 --extended-lambda --expt-relaxed-constexpr --ftz=false"
 HOPPER_FLAGS = "-gencode=arch=compute_90a,code=sm_90a"
 TIERS = (75, 80, 90)
