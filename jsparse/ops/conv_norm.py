@@ -32,8 +32,8 @@ def conv_norm(
         working and any(var is not None and str(var.dtype) != working for var in (x, weight, bias, gamma, beta))
     ):
         return [norm(conv(x, weight, bias, wiring, False), spec, False, residual, slope)]
-    if residual is not None and residual.dtype != x.dtype:
-        residual = residual.cast(x.dtype)
+    if residual is not None:
+        residual = widen(residual, str(x.dtype))
 
     inputs = (x, weight, bias, residual, gamma, beta)
     if running is not None and running.fixed and (jt.flags.no_grad or not any(map(needs_grad, inputs))):

@@ -29,8 +29,8 @@ class Norm(NamedTuple):
 
 def _update(running: Statistics | None, mean: jt.Var, variance: jt.Var) -> None:
     if running is not None and not running.fixed:
-        for kept, new in ((running.mean, mean), (running.variance, variance)):
-            kept.update(new if new.dtype == kept.dtype else new.cast(kept.dtype))
+        running.mean.update(cast(mean, str(running.mean.dtype)))
+        running.variance.update(cast(variance, str(running.variance.dtype)))
 
 
 def _widened(running: Statistics | None, dtype: str | None) -> Statistics | None:

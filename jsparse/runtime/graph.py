@@ -58,7 +58,7 @@ def begin_reading(numbers: jt.Var) -> Callable[[], list[int]]:
 
 
 def read(numbers: jt.Var) -> list[int]:
-    return _module.read(_module.begin_reading(numbers))
+    return begin_reading(numbers)()
 
 
 @contextmanager
