@@ -176,9 +176,9 @@ void time_weight_grad(const Scene& scene, int inputs, int outputs, const T* x, c
       shape("h128x96r1", HopperWeightGrad<U, 128, 96, 1>{});
       shape("h128x128", HopperWeightGrad<U, 128, 128, 1>{});
     } else {
-      shape("h64x64", HopperTf32WeightGrad<1, 1, 2, 2, sizeof(U) / 2>{});
-      shape("h96x96", HopperTf32WeightGrad<1, 1, 3, 3, sizeof(U) / 4>{});
-      shape("h128w4", HopperTf32WeightGrad<2, 2, 2, 2, sizeof(U) / 4>{});
+      shape("h64x64", Tf32WeightGrad<64, 64, sizeof(U) - 1>{});
+      shape("h128x96", Tf32WeightGrad<128, 96, sizeof(U) / 4>{});
+      shape("h192x128", Tf32WeightGrad<192, 128, sizeof(U) / 4>{});
     }
   }(static_cast<T*>(nullptr));
 #endif

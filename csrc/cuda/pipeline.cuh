@@ -4,6 +4,7 @@
 // has let go of it. Each thread keeps its own position in the ring.
 #pragma once
 
+#include "common/numbers.h"
 #include "cuda/warp.cuh"
 
 namespace jsparse {
@@ -11,6 +12,21 @@ namespace jsparse {
 // Copies 16 bytes, or writes 16 zero bytes without reading `from`.
 JS_DEVICE void copy_or_zero(uint32_t to, const void* from, bool exists) {
   asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
+}
+
+// Closes a group of this thread's copies, and waits until no more than `Open` groups are under way.
+template <int Open>
+JS_DEVICE void await_copies() {
+  asm volatile("cp.async.commit_group; cp.async.wait_group %0;" ::"n"(Open) : "memory");
+}
+
+template <int V>
+JS_DEVICE Pack<uint32_t, V> load_shared(uint32_t from) {
+  return load<V>(static_cast<const uint32_t*>(__cvta_shared_to_generic(from)));
+}
+
+JS_DEVICE void store_shared(uint32_t to, const Pack<uint32_t, 4>& words) {
+  store<4>(static_cast<uint32_t*>(__cvta_shared_to_generic(to)), words);
 }
 
 // The place of a 16-byte chunk in a panel of swizzled 128-byte rows.
@@ -21,8 +37,8 @@ class Pipeline {
  public:
   static constexpr int kSharedBytes = Stages * (StageBytes + 16);
 
-  // The whole block constructs it. `arrivals` counts each `commit` and `copy_bulk` of one stage, and `consumers`
-  // the warps that `release` it or the threads that `release_own` it.
+  // The whole block constructs it. `arrivals` counts each `commit`, `publish` and `copy_bulk` of one stage, and
+  // `consumers` the warps that `release` it or the threads that `release_own` it.
   JS_DEVICE Pipeline(int arrivals, int consumers) {
     extern __shared__ __align__(1024) char stages[];
     base_ = __cvta_generic_to_shared(stages);
@@ -34,10 +50,16 @@ class Pipeline {
     __syncthreads();
   }
 
+  JS_DEVICE uint32_t address() const { return base_ + stage_ * StageBytes; }
+
+  JS_DEVICE void advance() {
+    if (++stage_ == Stages) stage_ = 0, phase_ ^= 1;
+  }
+
   // Producer: waits for a free stage and returns its address.
   JS_DEVICE uint32_t acquire() const {
     wait(full() + 8, phase_ ^ 1);
-    return base_ + stage_ * StageBytes;
+    return address();
   }
 
   JS_DEVICE void copy_bulk(uint32_t to, const void* from, uint32_t bytes) const {
@@ -53,6 +75,12 @@ class Pipeline {
     advance();
   }
 
+  // Producer, in place of `commit`: this thread's copies have landed, and it has finished its own writes.
+  JS_DEVICE void publish() {
+    arrive(full());
+    advance();
+  }
+
   // Producer: a thread must not exit before its copies land.
   JS_DEVICE void drain() const { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
@@ -60,7 +88,7 @@ class Pipeline {
   JS_DEVICE uint32_t front() const {
     wait(full(), phase_);
     asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-    return base_ + stage_ * StageBytes;
+    return address();
   }
 
   // Consumer: for a warp whose wgmma has finished with the stage.
@@ -82,10 +110,6 @@ class Pipeline {
   }
 
   JS_DEVICE uint32_t full() const { return base_ + Stages * StageBytes + 16 * stage_; }
-
-  JS_DEVICE void advance() {
-    if (++stage_ == Stages) stage_ = 0, phase_ ^= 1;
-  }
 
   static JS_DEVICE void wait(uint32_t barrier, uint32_t parity) {
     asm volatile(

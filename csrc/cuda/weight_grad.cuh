@@ -3,6 +3,7 @@
 
 #include "cuda/weight_grad_direct.cuh"
 #include "cuda/weight_grad_hopper.cuh"
+#include "cuda/weight_grad_tf32.cuh"
 
 namespace jsparse {
 
@@ -27,6 +28,18 @@ void run_weight_grad(Context& ctx, WeightGradJob<T> job, const Weights& grad) {
   launch<add_partials_kernel<T>>(ctx, {grid, block}, job, grad);
 }
 
+template <class Job>
+void choose_tf32_weight_grad(Context& ctx, const Job& job, const Weights& grad) {
+  if (job.inputs <= 64) {
+    if (job.outputs <= 64) return run_weight_grad<Tf32WeightGrad<64, 64, 3>>(ctx, job, grad);
+    return run_weight_grad<Tf32WeightGrad<64, 128, 2>>(ctx, job, grad);
+  }
+  if (block_width(job.outputs, 128) <= 96) return run_weight_grad<Tf32WeightGrad<128, 96, 1>>(ctx, job, grad);
+  if (round_up(job.inputs, 192) <= round_up(job.inputs, 128))
+    return run_weight_grad<Tf32WeightGrad<192, 128, 1>>(ctx, job, grad);
+  run_weight_grad<Tf32WeightGrad<128, 128, 1>>(ctx, job, grad);
+}
+
 template <class M, class T>
 void choose_weight_grad(Context& ctx, const WeightGradJob<T>& job, const Weights& grad) {
   if constexpr (JSPARSE_SM >= 90 && sizeof(T) == 2) {
@@ -43,11 +56,7 @@ void choose_weight_grad(Context& ctx, const WeightGradJob<T>& job, const Weights
   } else {
     const bool narrow = job.inputs <= 32 || job.outputs <= 32;
     if constexpr (JSPARSE_SM >= 90 && M::kTf32) {
-      if (!narrow && job.inputs <= 64 && job.outputs <= 64)
-        return run_weight_grad<HopperTf32WeightGrad<1, 1, 2, 2, 2>>(ctx, job, grad);
-      if (!narrow && block_width(job.outputs, 128) <= 96)
-        return run_weight_grad<HopperTf32WeightGrad<1, 1, 4, 3, 1>>(ctx, job, grad);
-      if (!narrow) return run_weight_grad<HopperTf32WeightGrad<1, 2, 4, 2, 1>>(ctx, job, grad);
+      if (!narrow) return choose_tf32_weight_grad(ctx, job, grad);
     } else if constexpr (sizeof(T) < 8) {
       if (!narrow) return run_weight_grad<DirectWeightGrad<M, 2, 2, 8>>(ctx, job, grad);
     }

@@ -29,15 +29,21 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResident)
 #endif
 }
 
-// The producer side, for a block of In by Out channels.
+// A block of In by Out channels of 16 bits. Each warpgroup multiplies one panel of x, transposed, by all of dy.
 template <class T_, int In, int Out, int Resident>
-struct GatheredPairs {
+struct HopperWeightGrad {
   using T = T_;
   static constexpr int kInputs = In, kOutputs = Out, kResident = Resident;
+  static constexpr int kConsumers = In / 16, kReleases = kConsumers, kThreads = 32 * kConsumers + 128;
   static constexpr int kPanelChannels = 128 / sizeof(T), kPanelBytes = kStepPairs * 128;
   static constexpr int kInputPanels = ceil_div(In, kPanelChannels), kOutputPanels = ceil_div(Out, kPanelChannels);
   static constexpr int kStageBytes = (kInputPanels + kOutputPanels) * kPanelBytes;
   using Ring = Pipeline<lesser(6, (224 << 10) / Resident / kStageBytes), kStageBytes>;
+
+  static void run(Context& ctx, const WeightGradJob<T>& job) {
+    launch<weight_grad_hopper_kernel<HopperWeightGrad>>(
+        ctx, {dim3(job.share_count * job.blocks()), kThreads, Ring::kSharedBytes}, job);
+  }
 
   // A warp copies 16 pairs of each step. Its 32 lanes hold their 32 row numbers, fetched four steps ahead.
   static JS_DEVICE void produce(const WeightGradJob<T>& job, Ring& ring, int warp, Share share, int input, int output) {
@@ -80,27 +86,15 @@ struct GatheredPairs {
     }
     ring.drain();
   }
-};
 
-// 16-bit features: each warpgroup multiplies one panel of x, transposed, by all of dy.
-template <class T, int In, int Out, int Resident>
-struct HopperWeightGrad : GatheredPairs<T, In, Out, Resident> {
-  using Base = GatheredPairs<T, In, Out, Resident>;
-  static constexpr int kConsumers = In / 16, kReleases = kConsumers, kThreads = 32 * kConsumers + 128;
-
-  static void run(Context& ctx, const WeightGradJob<T>& job) {
-    launch<weight_grad_hopper_kernel<HopperWeightGrad>>(
-        ctx, {dim3(job.share_count * job.blocks()), kThreads, Base::Ring::kSharedBytes}, job);
-  }
-
-  static JS_DEVICE void consume(const WeightGradJob<T>& job, typename Base::Ring& ring, int warp, int steps, int share,
-                                int input, int output) {
+  static JS_DEVICE void consume(const WeightGradJob<T>& job, Ring& ring, int warp, int steps, int share, int input,
+                                int output) {
     if (!steps) return;
     float sums[Out / 8][4] = {};
     for (int step = 0; step < steps; ++step) {
       const uint32_t stage = ring.front();
-      const uint64_t a = describe<128>(stage + warp / 4 * Base::kPanelBytes, Base::kPanelBytes);
-      const uint64_t b = describe<128>(stage + Base::kInputPanels * Base::kPanelBytes, Base::kPanelBytes);
+      const uint64_t a = describe<128>(stage + warp / 4 * kPanelBytes, kPanelBytes);
+      const uint64_t b = describe<128>(stage + kInputPanels * kPanelBytes, kPanelBytes);
       wgmma_batch(sums, [&] {
         JS_UNROLL
         for (int pair = 0; pair < kStepPairs; pair += 16) wgmma<T, true>(sums, a + pair * 8, b + pair * 8);
@@ -113,55 +107,6 @@ struct HopperWeightGrad : GatheredPairs<T, In, Out, Resident> {
       if (row < job.inputs && column < job.outputs)
         store<2>(job.partial(share, row) + column, {sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1]});
     }
-  }
-};
-
-// TF32, which wgmma can't transpose: WarpsIn by WarpsOut warps read fragments from the panels, with the channel
-// permutation of cuda/weight_grad_direct.cuh. Each sums 32 * In by 32 * Out channels.
-template <int In, int Out, int WarpsIn, int WarpsOut, int Resident>
-struct HopperTf32WeightGrad : GatheredPairs<float, 32 * In * WarpsIn, 32 * Out * WarpsOut, Resident> {
-  using Base = GatheredPairs<float, 32 * In * WarpsIn, 32 * Out * WarpsOut, Resident>;
-  using M = Mma<float, false>;
-  static constexpr int kConsumers = WarpsIn * WarpsOut, kReleases = 32 * kConsumers, kThreads = 32 * kConsumers + 128;
-
-  static void run(Context& ctx, const WeightGradJob<float>& job) {
-    launch<weight_grad_hopper_kernel<HopperTf32WeightGrad>>(
-        ctx, {dim3(job.share_count * job.blocks()), kThreads, Base::Ring::kSharedBytes}, job);
-  }
-
-  static JS_DEVICE void consume(const WeightGradJob<float>& job, typename Base::Ring& ring, int warp, int steps,
-                                int share, int input, int output) {
-    if (!steps) return;
-    const int g = lane_id() / 4, t = lane_id() % 4, x_panel = warp / WarpsOut * In, dy_panel = warp % WarpsOut * Out;
-    float sums[2 * In][4 * Out][4] = {};
-    for (int step = 0; step < steps; ++step) {
-      const uint32_t stage = ring.front();
-      JS_UNROLL
-      for (int first = 0; first < kStepPairs; first += 8) {
-        uint32_t a[2 * In][4], b[4 * Out][2];
-        JS_UNROLL
-        for (int half = 0; half < 2; ++half) {
-          // Taking every other pair spreads the lanes over all banks.
-          const uint32_t at = stage + first * 128 + swizzled(2 * t + half, g);
-          const auto read = [&](int panel, uint32_t& e0, uint32_t& e1, uint32_t& e2, uint32_t& e3) {
-            asm volatile("ld.shared.v4.u32 {%0,%1,%2,%3}, [%4];"
-                         : "=r"(e0), "=r"(e1), "=r"(e2), "=r"(e3)
-                         : "r"(at + panel * Base::kPanelBytes));
-          };
-          JS_UNROLL
-          for (int u = 0; u < In; ++u)
-            read(x_panel + u, a[2 * u][2 * half], a[2 * u][2 * half + 1], a[2 * u + 1][2 * half],
-                 a[2 * u + 1][2 * half + 1]);
-          JS_UNROLL
-          for (int u = 0; u < Out; ++u)
-            read(Base::kInputPanels + dy_panel + u, b[4 * u][half], b[4 * u + 1][half], b[4 * u + 2][half],
-                 b[4 * u + 3][half]);
-        }
-        M::run(sums, a, b);
-      }
-      ring.release_own();
-    }
-    job.store_permuted(sums, share, input + 32 * x_panel, output + 32 * dy_panel);
   }
 };
 

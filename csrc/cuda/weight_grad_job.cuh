@@ -36,14 +36,15 @@ struct WeightGradJob {
     return partials + (int64_t(share) * inputs + input) * outputs;
   }
 
-  // Stores a warp's sums from fragments in which lane (g, t) supplied channels 4g to 4g + 3 of every 32.
+  // Stores a warp's sums from fragments in which lane (g, t) supplied channels 4g to 4g + 3 of every 32. With a
+  // single fragment of rows, it supplied input channels 2g and 2g + 1.
   template <int Rows, int Columns>
   JS_DEVICE void store_permuted(const Wide<T> (&sums)[Rows][Columns][4], int share, int input, int output) const {
     JS_UNROLL
     for (int i = 0; i < 2 * Rows; ++i) {
       JS_UNROLL
       for (int j = 0; j < Columns / 2; ++j) {
-        const int row = input + i / 4 * 32 + lane_id() / 4 * 4 + i % 4;
+        const int row = input + i / 4 * 32 + lane_id() / 4 * lesser(4, 2 * Rows) + i % 4;
         const int column = output + j / 2 * 32 + lane_id() % 4 * 8 + j % 2 * 4;
         Pack<Wide<T>, 4> part;
         JS_UNROLL

@@ -1,4 +1,4 @@
-// Hopper's warpgroup matrix product: D[64 x N] += A[64 x 32 bytes] * B[32 bytes x N], both in shared memory.
+// Hopper's warpgroup matrix product: D[64 x N] += A[64 x 32 bytes] * B[32 bytes x N], from shared memory.
 //
 // Warp w of the four holds rows 16w to 16w + 15. Its d[n] is the 16 x 8 block of columns 8n to 8n + 7, laid out as
 // in cuda/mma.cuh. These instructions exist only in code compiled for sm_90a, where JS_HOPPER is 1.
@@ -25,14 +25,14 @@ JS_DEVICE uint64_t describe(uint32_t address, uint32_t panel_bytes = 16) {
 
 #define JS_BLOCK(n) "+f"(d[n][0]), "+f"(d[n][1]), "+f"(d[n][2]), "+f"(d[n][3])
 #define JS_SUMS(n) JS_BLOCK(n), JS_BLOCK(n + 1), JS_BLOCK(n + 2), JS_BLOCK(n + 3)
-#define JS_NAMES_32 "%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15,%16,%17"
-#define JS_NAMES_64 JS_NAMES_32 ",%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31,%32,%33"
-#define JS_NAMES_96 JS_NAMES_64 ",%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47,%48,%49"
-#define JS_NAMES_128 JS_NAMES_96 ",%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63,%64,%65"
-#define JS_NAMES_160 JS_NAMES_128 ",%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79,%80,%81"
-#define JS_NAMES_192 JS_NAMES_160 ",%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95,%96,%97"
-#define JS_NAMES_224 JS_NAMES_192 ",%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111,%112,%113"
-#define JS_NAMES_256 JS_NAMES_224 ",%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127,%128,%129"
+#define JS_NAMES_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
+#define JS_NAMES_64 JS_NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
+#define JS_NAMES_96 JS_NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
+#define JS_NAMES_128 JS_NAMES_96 ",%48,%49,%50,%51,%52,%53,%54,%55,%56,%57,%58,%59,%60,%61,%62,%63"
+#define JS_NAMES_160 JS_NAMES_128 ",%64,%65,%66,%67,%68,%69,%70,%71,%72,%73,%74,%75,%76,%77,%78,%79"
+#define JS_NAMES_192 JS_NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
+#define JS_NAMES_224 JS_NAMES_192 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
+#define JS_NAMES_256 JS_NAMES_224 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
 #define JS_SUMS_32 JS_SUMS(0)
 #define JS_SUMS_64 JS_SUMS_32, JS_SUMS(4)
 #define JS_SUMS_96 JS_SUMS_64, JS_SUMS(8)
@@ -42,35 +42,46 @@ JS_DEVICE uint64_t describe(uint32_t address, uint32_t panel_bytes = 16) {
 #define JS_SUMS_224 JS_SUMS_192, JS_SUMS(24)
 #define JS_SUMS_256 JS_SUMS_224, JS_SUMS(28)
 
-// The descriptors come first, so that their operand numbers are the same for every N.
-#define JS_WGMMA(N, types, options)                                                                        \
-  asm volatile("wgmma.mma_async.sync.aligned.m64n" #N types " {" JS_NAMES_##N "}, %0, %1, 1, 1, 1" options \
-               : "+l"(a), "+l"(b), JS_SUMS_##N)
+// `operands` names A and B, whose numbers follow those of the N / 2 sums.
+#define JS_WGMMA(N, types, operands, options, ...)                                                               \
+  asm volatile("wgmma.mma_async.sync.aligned.m64n" #N types " {" JS_NAMES_##N "}, " operands ", 1, 1, 1" options \
+               : JS_SUMS_##N                                                                                     \
+               : __VA_ARGS__)
 
-#define JS_WGMMA_WIDTH(N)                                                     \
+#define JS_WGMMA_SHARED(N, operands)                                          \
   template <class T, bool Transposed>                                         \
   JS_DEVICE void wgmma(float (&d)[N / 8][4], uint64_t a, uint64_t b) {        \
     constexpr bool kHalf = std::is_same_v<T, __half>;                         \
     static_assert(sizeof(T) == 2 || !Transposed, "TF32 can't be transposed"); \
     if constexpr (sizeof(T) == 4)                                             \
-      JS_WGMMA(N, "k8.f32.tf32.tf32", ";");                                   \
+      JS_WGMMA(N, "k8.f32.tf32.tf32", operands, ";", "l"(a), "l"(b));         \
     else if constexpr (kHalf && Transposed)                                   \
-      JS_WGMMA(N, "k16.f32.f16.f16", ", 1, 1;");                              \
+      JS_WGMMA(N, "k16.f32.f16.f16", operands, ", 1, 1;", "l"(a), "l"(b));    \
     else if constexpr (kHalf)                                                 \
-      JS_WGMMA(N, "k16.f32.f16.f16", ", 0, 0;");                              \
+      JS_WGMMA(N, "k16.f32.f16.f16", operands, ", 0, 0;", "l"(a), "l"(b));    \
     else if constexpr (Transposed)                                            \
-      JS_WGMMA(N, "k16.f32.bf16.bf16", ", 1, 1;");                            \
+      JS_WGMMA(N, "k16.f32.bf16.bf16", operands, ", 1, 1;", "l"(a), "l"(b));  \
     else                                                                      \
-      JS_WGMMA(N, "k16.f32.bf16.bf16", ", 0, 0;");                            \
+      JS_WGMMA(N, "k16.f32.bf16.bf16", operands, ", 0, 0;", "l"(a), "l"(b));  \
+  }
+
+#define JS_WGMMA_REGISTERS(N, operands)                                                                 \
+  JS_DEVICE void wgmma_tf32(float (&d)[N / 8][4], const uint32_t (&a)[4], uint64_t b) {                 \
+    JS_WGMMA(N, "k8.f32.tf32.tf32", operands, ";", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)); \
   }
 
 // Rows of A and B in memory run along the inner dimension, or across it if `Transposed`.
-JS_WGMMA_WIDTH(32)
-JS_WGMMA_WIDTH(64)
-JS_WGMMA_WIDTH(96)
-JS_WGMMA_WIDTH(128)
-JS_WGMMA_WIDTH(192)
-JS_WGMMA_WIDTH(256)
+JS_WGMMA_SHARED(32, "%16, %17")
+JS_WGMMA_SHARED(64, "%32, %33")
+JS_WGMMA_SHARED(96, "%48, %49")
+JS_WGMMA_SHARED(128, "%64, %65")
+JS_WGMMA_SHARED(192, "%96, %97")
+JS_WGMMA_SHARED(256, "%128, %129")
+
+// A is in registers, laid out as in cuda/mma.cuh.
+JS_WGMMA_REGISTERS(64, "{%32,%33,%34,%35}, %36")
+JS_WGMMA_REGISTERS(96, "{%48,%49,%50,%51}, %52")
+JS_WGMMA_REGISTERS(128, "{%64,%65,%66,%67}, %68")
 
 // Runs the products that `issue` starts, and returns when `d` holds their result.
 template <int Blocks, class F>

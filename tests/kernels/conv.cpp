@@ -75,6 +75,7 @@ int main() {
   for (int outputs : {24, 48, 96, 128, 190, 256})
     for (int inputs : {56, 136}) cases.push_back({kManyRows, 3, inputs, outputs, inputs > 56});
   cases.push_back({3 * kManyRows, 3, 56, 128, false});
+  cases.push_back({kManyRows, 3, 200, 120, false});
   for (const Case& shape : cases) {
     for_each_type([&](auto type) { check_case<decltype(type), false>(shape); });
 #ifdef __CUDACC__
