@@ -14,11 +14,12 @@ template <int W>
 struct Lookup {
   const Site<W>* sites;
   uint32_t* slots;
-  uint32_t capacity, row_mask;
+  uint32_t rows, capacity, row_mask;
 
   Lookup(const void* sites, int64_t n, void* slots, int64_t capacity)
       : sites(static_cast<const Site<W>*>(sites)),
         slots(static_cast<uint32_t*>(slots)),
+        rows(n),
         capacity(capacity),
         row_mask((uint64_t(1) << bit_width(n)) - 1) {}
 
@@ -37,12 +38,31 @@ struct Lookup {
     }
   }
 
+  // For a loop that inserts rows in order. A CPU's atomic operations wait for their cache line, one at a time.
+  JS_DEVICE void prefetch_after(int64_t row) const {
+#ifndef __CUDACC__
+    if (row + 16 < rows) __builtin_prefetch(slots + start(linear_hash(sites[row + 16])).slot, 1);
+#endif
+  }
+
   JS_DEVICE int find(const Site<W>& site) const {
     for (Probe probe = start(linear_hash(site));; probe.slot = after(probe.slot)) {
       const uint32_t found = slots[probe.slot];
       if (!found) return -1;
       if (matches(found, probe, site)) return (found & row_mask) - 1;
     }
+  }
+
+  // The row at `site` plus W - 1 offsets, or -1.
+  JS_DEVICE int find_beside(Site<W> site, const int* offset) const {
+    bool inside = true;
+    JS_UNROLL
+    for (int c = 1; c < W; ++c) {
+      const int64_t moved = int64_t(site[c]) + offset[c - 1];
+      site[c] = int(moved);
+      inside &= site[c] == moved;
+    }
+    return inside ? find(site) : -1;
   }
 
   struct Probe {
@@ -75,7 +95,7 @@ struct Lookup {
 template <int W>
 void build_lookup(Context& ctx, Lookup<W> lookup, int64_t n) {
   lookup.clear(ctx);
-  for_each(ctx, n, JS_LAMBDA(int64_t row) { lookup.insert(row); });
+  for_each(ctx, n, JS_LAMBDA(int64_t row) { lookup.prefetch_after(row), lookup.insert(row); });
 }
 
 }  // namespace jsparse

@@ -26,32 +26,23 @@ void neighbours(Context& ctx, Lookup<W> lookup, const int* centre_data, int64_t 
           table[tap * n + row] = row;
           return;
         }
-        Site<W> site = centres[row];
-        bool inside = true;
-        JS_UNROLL
-        for (int c = 1; c < W; ++c) {
-          const int64_t moved = int64_t(site[c]) + offsets[tap * (W - 1) + c - 1];
-          site[c] = int(moved);
-          inside &= site[c] == moved;
-        }
-        const int found = inside ? lookup.find(site) : -1;
+        const int found = lookup.find_beside(centres[row], offsets + tap * (W - 1));
         table[tap * n + row] = found;
         if (mirrored && found >= 0) table[(taps - 1 - tap) * n + found] = row;
       });
 #else
+  const Sieve sieve(ctx, lookup, probed * n);
   run_tasks(ceil_div(n, LookupBatch<W>::kSize), [&](int64_t task) {
     const int first = task * LookupBatch<W>::kSize, count = lesser<int64_t>(LookupBatch<W>::kSize, n - first);
-    const LookupBatch<W> batch(lookup, centres + first, count);
+    const LookupBatch<W> batch(lookup, sieve, centres + first, count);
     for (int tap = 0; tap < probed; ++tap) {
       int *own = table + tap * n + first, *mirror = mirrored ? table + (taps - 1 - tap) * n : nullptr;
       if (mirrored && tap == taps / 2) {
         std::iota(own, own + count, first);
         continue;
       }
-      Site<W> offset{};
-      std::copy_n(offsets + tap * (W - 1), W - 1, offset.at + 1);
       std::fill_n(own, count, -1);
-      batch.find(offset, [=](int i, int found) {
+      batch.find(offsets + tap * (W - 1), [=](int i, int found) {
         own[i] = found;
         if (mirror) mirror[found] = first + i;
       });

@@ -31,6 +31,7 @@ void survey(Context& ctx, Lookup<W> lookup, int64_t n, Array<int, W - 1> stride,
           best[W + c] = greater(best[W + c], biased);
           if (c && stride[c - 1] > 1) off_grid |= site[c] % stride[c - 1] != 0;
         }
+        if (lookup.capacity) lookup.prefetch_after(row);
         const int twin = lookup.capacity ? lookup.insert(row) : -1;
         if (twin >= 0) best[2 * W] = greater<uint32_t>(best[2 * W], 1 + greater<int>(row, twin));
         if (off_grid) best[2 * W + 1] = row + 1;

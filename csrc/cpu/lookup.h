@@ -1,58 +1,68 @@
 // Looking up the neighbours of a run of sites on the CPU.
 //
-// Whether a probe hits is close to a coin toss, and a wrong guess costs more than the probe. So each round sorts the
-// open probes into hits and retries without a branch. The centres are hashed once, for all offsets.
+// Most probes of a scan miss, and a mispredicted branch costs more than a probe. So a sieve turns the misses away
+// first, with no branch. The centres are hashed once, for all offsets.
 #pragma once
 
 #include "common/lookup.h"
+#include "cpu/passing.h"
 
 namespace jsparse {
+
+// A Bloom filter on the sites' linear hashes. Each site sets two bits of one word, and there are 8 to 16 bits per site.
+class Sieve {
+ public:
+  // For fewer `probes` than sites it isn't worth filling, and passes everything.
+  template <int W>
+  Sieve(Context& ctx, const Lookup<W>& lookup, int64_t probes) {
+    const int64_t sites = probes < lookup.rows ? 0 : lookup.rows;
+    const int bits = bit_width(1 + sites / 8), shift = shift_ = 64 - bits;
+    uint64_t* words = words_ = ctx.scratch<uint64_t>(int64_t(1) << bits);
+    std::fill_n(words, int64_t(1) << bits, sites ? 0 : ~uint64_t(0));
+    for (int64_t row = 0; row < sites; ++row) {
+      const uint64_t hash = Lookup<W>::linear_hash(lookup.sites[row]);
+      words[hash >> shift] |= bits_of(hash);
+    }
+  }
+
+  bool passes(uint64_t hash) const { return !(bits_of(hash) & ~words_[hash >> shift_]); }
+
+ private:
+  static uint64_t bits_of(uint64_t hash) { return uint64_t(1) << (hash >> 30 & 63) | uint64_t(1) << (hash >> 24 & 63); }
+
+  int shift_;
+  uint64_t* words_;
+};
 
 template <int W>
 class LookupBatch {
  public:
-  static constexpr int kSize = 512;
+  static constexpr int kSize = 1024;
 
-  LookupBatch(const Lookup<W>& lookup, const Site<W>* centres, int n) : lookup_(lookup), centres_(centres), n_(n) {
+  LookupBatch(const Lookup<W>& lookup, const Sieve& sieve, const Site<W>* centres, int n)
+      : lookup_(lookup), sieve_(sieve), centres_(centres), n_(n) {
     for (int i = 0; i < n; ++i) sums_[i] = Lookup<W>::linear_hash(centres[i]);
   }
 
   // hit(i, row) for each centre i at which the table has a site, `offset` away.
   template <class Hit>
-  void find(const Site<W> offset, Hit hit) const {
+  void find(const int* offset, Hit hit) const {
     const Lookup<W> lookup = lookup_;
-    const uint64_t shift = Lookup<W>::linear_hash(offset);
-    uint32_t slots[kSize], tags[kSize];
-    int open[kSize], candidates[kSize], rows[kSize];
-    for (int i = 0, n = n_; i < n; ++i) {
-      const auto probe = lookup.start(sums_[i] + shift);
-      slots[i] = probe.slot, tags[i] = probe.tag, open[i] = i;
-    }
-    for (int opened = n_, retries; opened; opened = retries) {
-      int taken = 0, tagged = retries = 0;
-      for (int j = 0; j < opened; ++j) __builtin_prefetch(lookup.slots + slots[open[j]]);
-      for (int j = 0; j < opened; ++j) candidates[taken] = open[j], taken += lookup.slots[slots[open[j]]] != 0;
-      for (int j = 0; j < taken; ++j) {
-        const uint32_t i = candidates[j], entry = lookup.slots[slots[i]];
-        const bool same_tag = (entry & ~lookup.row_mask) == tags[i];
-        slots[i] = lookup.after(slots[i]);
-        candidates[tagged] = i, rows[tagged] = (entry & lookup.row_mask) - 1, tagged += same_tag;
-        open[retries] = i, retries += !same_tag;
-      }
-      for (int j = 0; j < tagged; ++j) {
-        int64_t differ = 0;
-        for (int c = 0; c < W; ++c)
-          differ |= int64_t(centres_[candidates[j]][c]) + offset[c] - lookup.sites[rows[j]][c];
-        if (differ)
-          open[retries++] = candidates[j];
-        else
-          hit(candidates[j], rows[j]);
-      }
-    }
+    const Sieve sieve = sieve_;
+    Site<W> step{};
+    std::copy_n(offset, W - 1, step.at + 1);
+    const uint64_t shift = Lookup<W>::linear_hash(step);
+    int open[kSize], opened = 0;
+    for_each_passing(
+        n_, [&](int i) { return sieve.passes(sums_[i] + shift); },
+        [&](int i) { __builtin_prefetch(lookup.slots + lookup.start(sums_[i] + shift).slot), open[opened++] = i; });
+    for (int j = 0; j < opened; ++j)
+      if (const int row = lookup.find_beside(centres_[open[j]], step.at + 1); row >= 0) hit(open[j], row);
   }
 
  private:
   const Lookup<W>& lookup_;
+  const Sieve& sieve_;
   const Site<W>* centres_;
   int n_;
   uint64_t sums_[kSize];

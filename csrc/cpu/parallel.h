@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/base.h"
+#include "cpu/passing.h"
 
 namespace jsparse {
 
@@ -94,19 +95,13 @@ void compact(Context&, int lists, int64_t n, int* counts, Keep keep, Visit visit
   });
 }
 
-// Listing the kept entries before visiting them takes no branch on `keep`.
 template <class Keep, class Visit>
 void compact_kept(Context&, int lists, int64_t n, int* counts, Keep keep, Visit visit) {
   compact_parts(lists, n, counts, keep, [&](int list, int64_t begin, int64_t end, int rank) {
-    constexpr int64_t kBatch = 1024;
     const Keep keeps = keep;
     const Visit visits = visit;
-    for (int64_t first = begin; first < end; first += kBatch) {
-      int places[kBatch], count = 0;
-      for (int i = 0, size = lesser(kBatch, end - first); i < size; ++i)
-        places[count] = i, count += keeps(list, first + i);
-      for (int j = 0; j < count; ++j) visits(list, first + places[j], rank++);
-    }
+    for_each_passing(
+        end - begin, [&](int i) { return keeps(list, begin + i); }, [&](int i) { visits(list, begin + i, rank++); });
   });
 }
 
