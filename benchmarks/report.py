@@ -16,6 +16,14 @@ _BASELINES = {
 }
 
 
+def median(rounds: list[Any]) -> Any:
+    """One result from those of several rounds: the median of each measured number."""
+    first = rounds[0]
+    if isinstance(first, dict):
+        return {key: median([result[key] for result in rounds if key in result]) for key in first}
+    return statistics.median(rounds) if isinstance(first, float) else first
+
+
 def rivals(row: Row) -> dict[str, float]:
     """The other times of a case, in ms, by who set them."""
     times = {name: result["ms"] for name, result in row.get("peers", {}).items()}

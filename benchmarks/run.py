@@ -36,10 +36,13 @@ def parse_arguments() -> argparse.Namespace:
     add("--peer-python", default=sys.executable, metavar="PATH", help="the Python in which the peers are installed")
     add("--peer-path", metavar="DIR", help="the peers' PYTHONPATH")
     add("--peer-only", default="", metavar="REGEX", help="time the peers on the cases whose name matches")
+    add("--rounds", type=int, default=1, metavar="N", help="time everything N times, and report the medians")
     add("--output", type=Path, default=Path("results"), metavar="DIR")
     args = parser.parse_args()
     if not set(args.suites) <= set(SUITES):
         parser.error(f"suites must be among {', '.join(SUITES)}")
+    if args.rounds < 1:
+        parser.error("--rounds must be at least 1")
     return args
 
 
@@ -77,36 +80,47 @@ def time_peer(package: str, chosen: list[cases.Case], args: argparse.Namespace) 
     return {result.pop("case"): result for result in results}
 
 
+def time_case(case: cases.Case, peers: dict[str, Any], machine: str) -> report.Row:
+    row: report.Row = {"case": str(case), **case._asdict(), **measure.MEASURES[case.kind](case)}
+    row["peers"] = {package: results[str(case)] for package, results in peers.items() if str(case) in results}
+    if not jt.flags.use_cuda and "flop" in row:
+        row["sgemm"] = sgemm()  # a CPU's speed drifts, so the ceiling is taken beside each case
+        row["share"] = 1000 * row["flop"] / row["sgemm"]["flop_per_second"] / row["ms"]
+    elif "H100" in machine and ("flop" in row or "bytes" in row):
+        floor = max(
+            row.get("flop", 0) / recorded.FLOP_PER_SECOND[case.dtype],
+            row.get("bytes", 0) / recorded.BYTES_PER_SECOND,
+        )
+        row["share"] = 1000 * floor / row["ms"]
+    if "H100" in machine and str(case) in recorded.BEST_PEER_MS:
+        row["recorded_ms"] = recorded.BEST_PEER_MS[str(case)]
+    return row
+
+
 def main() -> None:
     args = parse_arguments()
     listed = cases.gpu_cases if args.device == "cuda" else cases.cpu_cases
     every = dict.fromkeys(case for suite in args.suites or SUITES for case in listed(suite))
     chosen = [case for case in every if re.search(args.only, str(case))]
     shared = [case for case in chosen if re.search(args.peer_only, str(case))]
-    peers = {package: time_peer(package, shared, args) for package in PEERS}
-    machine, rows = machine_name(args.device), []
-    jt.flags.use_cuda = int(args.device == "cuda")
+    machine = machine_name(args.device)
     print(machine, flush=True)
     if args.device == "cpu" and "OPENBLAS_CORETYPE" in os.environ:
         print("OPENBLAS_CORETYPE is set, and may hold SGEMM back: unset it for a true ceiling.", file=sys.stderr)
-    for case in chosen:
-        row: report.Row = {"case": str(case), **case._asdict(), **measure.MEASURES[case.kind](case)}
-        row["peers"] = {package: results[str(case)] for package, results in peers.items() if str(case) in results}
-        if args.device == "cpu" and "flop" in row:
-            row["sgemm"] = sgemm()  # a CPU's speed drifts, so the ceiling is taken beside each case
-            row["share"] = 1000 * row["flop"] / row["sgemm"]["flop_per_second"] / row["ms"]
-        elif "H100" in machine and ("flop" in row or "bytes" in row):
-            floor = max(
-                row.get("flop", 0) / recorded.FLOP_PER_SECOND[case.dtype],
-                row.get("bytes", 0) / recorded.BYTES_PER_SECOND,
-            )
-            row["share"] = 1000 * floor / row["ms"]
-        if "H100" in machine and str(case) in recorded.BEST_PEER_MS:
-            row["recorded_ms"] = recorded.BEST_PEER_MS[str(case)]
-        rows.append(row)
-        print(report.line(row), flush=True)
-        args.output.mkdir(parents=True, exist_ok=True)
-        (args.output / f"{args.device}.json").write_text(json.dumps({"machine": machine, "results": rows}, indent=1))
+    args.output.mkdir(parents=True, exist_ok=True)
+    rounds: dict[cases.Case, list[report.Row]] = {}
+    rows: list[report.Row] = []
+    for _ in range(args.rounds):
+        peers = {package: time_peer(package, shared, args) for package in PEERS}
+        jt.flags.use_cuda = int(args.device == "cuda")
+        for case in chosen:
+            rounds.setdefault(case, []).append(time_case(case, peers, machine))
+            print(report.line(rounds[case][-1]), flush=True)
+            rows = [report.median(results) for results in rounds.values()]
+            text = json.dumps({"machine": machine, "results": rows}, indent=1)
+            (args.output / f"{args.device}.json").write_text(text)
+    if args.rounds > 1:
+        print(f"Medians of {args.rounds} rounds:", *map(report.line, rows), sep="\n")
     print(*report.column_means(rows), sep="\n")
     if find_spec("matplotlib") and any(map(report.rivals, rows)):
         report.chart(rows, f"JSparse on {machine}", args.output / f"{args.device}.png")
