@@ -5,8 +5,7 @@ from __future__ import annotations
 import ctypes
 import statistics
 import time
-from typing import Any, Callable
-from unittest.mock import patch
+from typing import Any
 
 import numpy as np
 import reference
@@ -126,23 +125,6 @@ def _pool_bytes() -> int:
     return info.total_cuda_used if jt.flags.use_cuda else info.total_cpu_used
 
 
-def _peak_bytes(run: Callable[[], None]) -> int:
-    """The most that the pool holds during `run`, if it gives back its free blocks before every kernel."""
-    launch, sizes = graph.run, []
-
-    def metered(*arguments: Any) -> list[jt.Var]:
-        jt.gc()
-        outputs = launch(*arguments)
-        sizes.append(_pool_bytes())
-        return outputs
-
-    with patch.object(graph, "run", metered):
-        run()  # this moves the parameters out of blocks that larger arrays left
-        sizes.clear()
-        run()
-    return max(sizes)
-
-
 def unet(case: Case) -> Result:
     jt.set_global_seed(0)
     sites, training = workloads.load(case.workload), case.mode == "train"
@@ -181,10 +163,9 @@ def unet(case: Case) -> Result:
             result["flop"] = (3 if training else 1) * _useful_flop(model, SparseTensor(values, indices))
             finish()
             jt.gc()
+            graph.take_peak_bytes()
             result["ms"] = median_ms(run, finish)
-            result["pool_bytes"] = _pool_bytes()
-            if training and jt.flags.use_cuda:
-                result["peak_bytes"] = _peak_bytes(run)
+            result["pool_bytes"], result["peak_bytes"] = _pool_bytes(), graph.take_peak_bytes()
     return {**result, "voxels": len(sites)}
 
 

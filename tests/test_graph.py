@@ -11,6 +11,8 @@ import jsparse.nn as spnn
 import jsparse.nn.functional as F
 from jsparse import optim
 from jsparse.ops.autograd import attach
+from jsparse.runtime import graph
+from jsparse.runtime.kernel import Kernel, absent
 import jittor as jt
 
 
@@ -82,3 +84,18 @@ def test_jittors_profiler_sees_the_kernels(device):
     with jt.profile_scope() as report:
         conv(x).values.sync()
     assert any("js::conv" in row[0] for row in report[1:])
+
+
+def test_the_meter_counts_a_kernels_result_and_its_scratch(device):
+    kernel = Kernel("common/base.h", 'call.scratch<char>(call.integer("bytes"));')
+
+    def peak(result, scratch):
+        jt.sync_all()
+        graph.take_peak_bytes()
+        jt.sync(kernel([(result,)], ["uint8"], [absent()], {"bytes": scratch}))
+        return graph.take_peak_bytes()
+
+    gc.collect()
+    peak(512, 512)
+    least = peak(512, 512)
+    assert (peak(2048, 512) - least, peak(512, 4096) - least, graph.take_peak_bytes()) == (1536, 3584, 0)

@@ -1,4 +1,4 @@
-// The bridge from a `jt.code` body to the kernels, and the only header that knows of Jittor.
+// The bridge from an operator's body (see jsparse/runtime/kernel.py) to the kernels, which know nothing of Jittor.
 #pragma once
 
 #include <list>

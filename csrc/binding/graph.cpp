@@ -92,6 +92,8 @@ PyObject* read(Arguments given) {
   return list.release();
 }
 
+PyObject* take_peak_bytes(Arguments) { return PyLong_FromLongLong(Meter::take_peak()); }
+
 PyObject* are_vectors(Arguments given) {
   const int64 length = PyLong_AsLongLong(given[0]);
   const auto fits = map_items(given[1], [&](PyObject* object) -> int {
@@ -123,6 +125,7 @@ PyMethodDef methods[] = {method<form, 4>("form"),
                          method<set_last_pass, 1>("set_last_pass"),
                          method<begin_reading, 1>("begin_reading"),
                          method<read, 1>("read"),
+                         method<take_peak_bytes, 0>("take_peak_bytes"),
                          method<are_vectors, 2>("are_vectors"),
                          {}};
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "jsparse_graph", nullptr, -1, methods};

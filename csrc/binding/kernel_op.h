@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "binding/meter.h"
 #include "executor.h"
 #include "mem/swap.h"
 #include "ops/code_op.h"
@@ -82,7 +83,10 @@ class KernelOp final : public CodeOp {
 
   // An empty key makes the executor call run().
   void do_prepare(JK& jk) override { entry_ ? jk.clear() : CodeOp::do_prepare(jk); }
-  void run() override { entry_(this); }
+  void run() override {
+    const Meter meter;
+    entry_(this);
+  }
 
  private:
   KernelOp(const Form& form, vector<NanoVector>&& shapes, vector<NanoString>&& dtypes, vector<Var*> inputs,

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from jsparse.runtime import graph
-from jsparse.runtime.graph import Backward, pin
+from jsparse.runtime.graph import Backward, attach_all, pin
 import jittor as jt
 
 __all__ = ["Backward", "attach", "attach_all", "needs_grad", "pin"]
@@ -17,17 +16,6 @@ def needs_grad(var: jt.Var | None) -> bool:
     return var is not None and not _flags.no_grad and not var.is_stop_grad()
 
 
-def attach_all(
-    results: list[jt.Var], inputs: Sequence[jt.Var | None], backward: Backward, saved: Sequence[jt.Var] = ()
-) -> list[jt.Var]:
-    """Makes `results` differentiable. `backward(*dresults)` gives the gradients that inputs need.
-
-    An unused result has the gradient None. `saved` are the pinned inputs that the gradients depend on. Differentiating
-    a gradient raises, where Jittor would give zeros.
-    """
-    return graph.attach_all(results, inputs, backward, saved)
-
-
 def attach(result: jt.Var, inputs: Sequence[jt.Var | None], backward: Backward, saved: Sequence[jt.Var] = ()) -> jt.Var:
     """`attach_all` for one result."""
-    return graph.attach_all([result], inputs, backward, saved)[0]
+    return attach_all([result], inputs, backward, saved)[0]

@@ -41,4 +41,4 @@ def split(whole: jt.Var, count: int, meta: bool) -> list[jt.Var]:
         return [native.join(parts, [width] * count)]
 
     dtype = str(whole.dtype)
-    return attach_all(native.split(whole, [width] * count), (whole,), backward)
+    return attach_all(native.split(whole, [width] * count), (whole,), backward, ())

@@ -41,7 +41,9 @@ form: Callable[[str, str, str, bool], object] = _module.form
 run: Callable[[object, Sequence[Any], Sequence[Any], Sequence[Any], dict[str, float], int, jt.Var], list[jt.Var]]
 run = _module.run
 
-# attach_all(results, inputs, backward, saved); see jsparse.ops.autograd.
+# attach_all(results, inputs, backward, saved) makes `results` differentiable. `backward(*dresults)` gives the gradients
+# that inputs need, and gets None for an unused result. `saved` are the pinned inputs that the gradients depend on.
+# Differentiating a gradient raises, where Jittor would give zeros.
 attach_all: Callable[[list[jt.Var], Sequence[jt.Var | None], Backward, Sequence[jt.Var]], list[jt.Var]]
 attach_all = _module.attach_all
 
@@ -50,6 +52,9 @@ pin: Callable[[MaybeVar], MaybeVar] = _module.pin
 
 # Whether each Var is None, or has this many floats on one axis.
 are_vectors: Callable[[int, Sequence[Any]], bool] = _module.are_vectors
+
+# The most memory in use during any kernel since the last call. Kernels that still had to be compiled are left out.
+take_peak_bytes: Callable[[], int] = _module.take_peak_bytes
 
 
 def begin_reading(numbers: jt.Var) -> Callable[[], list[int]]:
