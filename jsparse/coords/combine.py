@@ -14,7 +14,7 @@ import jittor as jt
 def subset(coords: CoordSet, rows: RowTable, meta: bool) -> CoordSet:
     """The sites at some ascending `rows`. The parent, the bounds and the batch size stay."""
     index = coords.index
-    survey, indices = index.survey(meta), take_rows(index.indices, rows.table)
+    survey, indices = index.survey(meta), take_rows(index.indices, rows.entries)
     kept = SiteIndex(indices, index.stride, index.item_count(meta), index.bounds, survey)
     return CoordSet.over(kept, coords.parent)
 
@@ -24,7 +24,7 @@ def split_items(coords: CoordSet, meta: bool) -> tuple[RowTable | None, list[tup
     index = coords.index
     order, starts = index.items(meta).ranges()
     rows = RowTable(order.reshape(1, -1), index.rows) if order.numel() else None
-    sites = to_numpy(index.indices if rows is None else take_rows(index.indices, rows.table))[:, 1:]
+    sites = to_numpy(index.indices if rows is None else take_rows(index.indices, rows.entries))[:, 1:]
     edges = starts.numpy().tolist()
     ranges = [slice(begin, end) for begin, end in zip(edges, edges[1:])]
     return rows, [(part, CoordSet(sites[part], index.stride, 1, None, index.bounds, coords.ndim)) for part in ranges]

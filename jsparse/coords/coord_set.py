@@ -147,4 +147,4 @@ class CoordSet:
         if len(self) != len(other):
             return None
         rows = other.kernel_map(1, onto=self)
-        return rows if not len(self) or rows.table.min().item() >= 0 else None
+        return rows if not len(self) or rows.entries.min().item() >= 0 else None

@@ -23,7 +23,7 @@ class KernelMap(RowTable):
     @property
     def table(self) -> jt.Var:
         """A copy, since kernels trust the map's own."""
-        return self._table.copy()
+        return self.entries.copy()
 
     @property
     def offsets(self) -> jt.Var:

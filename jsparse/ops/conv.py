@@ -79,7 +79,7 @@ def conv(
         x, weight, bias = cast(x, working), cast(weight, working), widen(bias, working)
     if meta:
         table = wiring.table.inverse(meta) if wiring.table is not None and wiring.reverse else wiring.table
-        y = meta_conv.conv(x, weight, None if table is None else table.table, transposed)
+        y = meta_conv.conv(x, weight, None if table is None else table.entries, transposed)
         return cast(y if bias is None else y + bias, dtype)
     x, weight = pin(x), pin(weight)
     y, backward = conv_with_backward(x, weight, bias, wiring, transposed)

@@ -22,7 +22,7 @@ def _depthwise(x: jt.Var, weight: jt.Var, bias: jt.Var | None, table: RowTable, 
     x = cast(x, working_dtype(x, meta) or dtype)
     weight, bias = cast(weight, wide).reshape(-1, x.shape[1]), widen(bias, wide)
     if meta:
-        y = meta_pool.depthwise(x, (table.inverse(meta) if reverse else table).table, weight)
+        y = meta_pool.depthwise(x, (table.inverse(meta) if reverse else table).entries, weight)
         return cast(y if bias is None else y + bias, dtype)
     x, weight, wants_bias = pin(x), pin(weight), needs_grad(bias)
 

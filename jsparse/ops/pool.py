@@ -19,6 +19,6 @@ def pool(x: jt.Var, wiring: Wiring, kind: str, meta: bool) -> jt.Var:
     dtype = str(x.dtype)
     x = cast(x, working_dtype(x, meta) or dtype)
     if meta:
-        return cast(meta_pool.pool(x, (table.inverse(meta) if reverse else table).table, kind), dtype)
+        return cast(meta_pool.pool(x, (table.inverse(meta) if reverse else table).entries, kind), dtype)
     y, *record = native.pool(x, *table.directed(reverse), kind, needs_grad(x))
     return cast(attach(y, (x,), lambda dy: [native.backward(dy, *table.directed(not reverse), kind, record)]), dtype)

@@ -16,40 +16,36 @@ import jittor as jt
 
 
 class RowTable:
-    """`table[k, i]` is the source row that target row `i` reads through tap `k`, or -1.
+    """`entries[k, i]` is the source row that target row `i` reads through tap `k`, or -1.
 
     A tap reads each source at most once. `ranks` orders the taps from common to rare, for convolution. A `mirrored`
     table is its own inverse with the taps reversed.
     """
 
-    __slots__ = ("_inverse", "_pairs", "_table", "_tiles", "mirrored", "ranks", "sources", "targets")
+    __slots__ = ("_inverse", "_pairs", "_tiles", "entries", "mirrored", "ranks", "sources", "targets")
 
     def __init__(self, table: jt.Var, sources: int, ranks: jt.Var | None = None, mirrored: bool = False) -> None:
-        self._table, self.ranks, self.mirrored = table, ranks, mirrored
+        self.entries, self.ranks, self.mirrored = table, ranks, mirrored
         self.sources: int = sources
         self.targets: int = table.shape[1]
         self._inverse: RowTable | None = None
         self._tiles: list[jt.Var] | None = None
         self._pairs: list[jt.Var] | None = None
 
-    @property
-    def table(self) -> jt.Var:
-        return self._table
-
     def inverse(self, meta: bool = False) -> RowTable:
         """The table with sources and targets exchanged."""
         if self._inverse is None:
-            table = (meta_sites if meta else native_sites).invert(self._table, self.sources)
+            table = (meta_sites if meta else native_sites).invert(self.entries, self.sources)
             self._inverse = RowTable(table, self.targets, self.ranks)
         return self._inverse
 
     def directed(self, reverse: bool) -> tuple[jt.Var, bool]:
         """The table, or with `reverse` its inverse, and whether the kernel must flip its taps."""
-        return (self.inverse()._table, False) if reverse and not self.mirrored else (self._table, reverse)
+        return (self.inverse().entries, False) if reverse and not self.mirrored else (self.entries, reverse)
 
     def pairs(self) -> list[jt.Var]:
         if self._pairs is None:
-            self._pairs = native_conv.pairs(self._table)
+            self._pairs = native_conv.pairs(self.entries)
         return self._pairs
 
     def plan(self) -> list[jt.Var]:
@@ -57,7 +53,7 @@ class RowTable:
         if not jt.flags.use_cuda:
             return self.pairs()
         if self._tiles is None:
-            self._tiles = native_conv.tiles(self._table, self.ranks)
+            self._tiles = native_conv.tiles(self.entries, self.ranks)
         return self._tiles
 
 

@@ -15,8 +15,8 @@ def selection(mask: jt.Var) -> RowTable:
 
 
 def take(x: jt.Var, rows: RowTable, meta: bool) -> jt.Var:
-    """`x[rows.table[0]]`, with zeros for -1."""
+    """`x[rows.entries[0]]`, with zeros for -1."""
     if meta and rows.targets and rows.sources:
-        return meta_search.take_rows(x, rows.table.reshape(-1))
-    y = native.take_rows(x, rows.table)
-    return attach(y, (x,), lambda dy: [native.take_rows(dy, rows.inverse().table)]) if x.dtype.is_float() else y
+        return meta_search.take_rows(x, rows.entries.reshape(-1))
+    y = native.take_rows(x, rows.entries)
+    return attach(y, (x,), lambda dy: [native.take_rows(dy, rows.inverse().entries)]) if x.dtype.is_float() else y

@@ -72,4 +72,4 @@ def serialize(input: SparseTensor, order: str = "hilbert") -> jt.Var:
     [2, 1, 0]
     """
     rows = along_curve(checks.sparse("serialize", input).coords.index, order)
-    return rows.table.reshape(rows.targets).copy()  # attention trusts the order that the set keeps
+    return rows.entries.reshape(rows.targets).copy()  # attention trusts the order that the set keeps
