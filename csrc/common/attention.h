@@ -23,7 +23,7 @@ struct Head {
     for (int c = 0; c < D; c += V) {
       const Pack<T, V> pack = load<V>(from + c);
       JS_UNROLL
-      for (int e = 0; e < V; ++e) head.at[c + e] = A(pack.at[e]);
+      for (int e = 0; e < V; ++e) head.at[c + e] = pack.wide(e);
     }
     return head;
   }

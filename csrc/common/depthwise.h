@@ -20,7 +20,7 @@ void depthwise_packs(Context& ctx, Table table, int channels, const T* x, const 
                     [&](int tap, const Pack<T, V>& values) {
                       const Pack<A, V> filter = load<V>(weight + int64_t(tap) * channels + c);
                       JS_LANES
-                      for (int e = 0; e < V; ++e) sums.at[e] += A(values.at[e]) * filter.at[e];
+                      for (int e = 0; e < V; ++e) sums.at[e] += values.wide(e) * filter.at[e];
                     });
         store_scaled(y + row * channels + c, sums.at);
       });
@@ -52,7 +52,7 @@ void depthwise_grad_packs(Context& ctx, Table table, int channels, const T* x, c
             },
             [&](int64_t, const Both& in) {
               JS_LANES
-              for (int e = 0; e < V; ++e) sums[e] += A(in[0].at[e]) * A(in[1].at[e]);
+              for (int e = 0; e < V; ++e) sums[e] += in[0].wide(e) * in[1].wide(e);
             });
         JS_UNROLL
         for (int e = 0; e < V; ++e) parts[e] = {{sums[e]}};

@@ -43,7 +43,7 @@ struct GlobalPool {
     span.each<8>([&](int64_t row) { return load<V>(x + row * channels + c); },
                  [&](int64_t row, const Pack<T, V>& values) {
                    JS_UNROLL
-                   for (int e = 0; e < V; ++e) states[e].merge({sign() * A(values.at[e]), int(row)});
+                   for (int e = 0; e < V; ++e) states[e].merge({sign() * values.wide(e), int(row)});
                  });
   }
 
@@ -99,7 +99,7 @@ void global_pool_grad_packs(Context& ctx, Items items, ItemColumn column, int ch
         const bool extreme = kind == Pooling::kMax || kind == Pooling::kMin;
         A values[V];
         JS_UNROLL
-        for (int e = 0; e < V; ++e) values[e] = !extreme || winners[at + e] == row ? A(grad.at[e]) : A(0);
+        for (int e = 0; e < V; ++e) values[e] = !extreme || winners[at + e] == row ? grad.wide(e) : A(0);
         store_scaled(dx + row * channels + c, values, kind == Pooling::kMean ? A(1) / items.size(item) : A(1));
       });
 }

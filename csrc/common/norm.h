@@ -39,7 +39,7 @@ struct Norm {
       }
     }
 
-    JS_DEVICE A apply(T value, int e) const { return (A(value) - mean[e]) * scale[e] + shift[e]; }
+    JS_DEVICE A apply(A value, int e) const { return (value - mean[e]) * scale[e] + shift[e]; }
   };
 };
 
@@ -70,12 +70,12 @@ void measure(Context& ctx, Norm<T> norm, double eps, Running running) {
         span.each<8>(fetch, [&](int64_t, const Pack<T, V>& x) {
           JS_LANES
           for (int e = 0; e < V; ++e) {
-            const A centred = A(x.at[e]) - A(pivot.at[e]);
+            const A centred = x.wide(e) - pivot.wide(e);
             sum[e] += centred, squares[e] += centred * centred;
           }
         });
         JS_UNROLL
-        for (int e = 0; e < V; ++e) moments[e] = {A(pivot.at[e]), A(span.chunk_size()), sum[e], squares[e]};
+        for (int e = 0; e < V; ++e) moments[e] = {pivot.wide(e), A(span.chunk_size()), sum[e], squares[e]};
       });
 
   // Chunks are moved to the group's first pivot in float64. The partials of one group are consecutive.
@@ -129,7 +129,7 @@ void apply_norm(Context& ctx, Norm<T> norm, const T* residual, T* y) {
               Pack<T, V> result;
               JS_LANES
               for (int e = 0; e < V; ++e)
-                result.at[e] = T(activate<A>(lanes.apply(in[0].at[e], e) + A(in[1].at[e]), norm.slope));
+                result.at[e] = T(activate<A>(lanes.apply(in[0].wide(e), e) + in[1].wide(e), norm.slope));
               store<V>(y + row * norm.channels + c, result);
             });
       });

@@ -30,7 +30,7 @@ struct NormGrad {
 
   template <int V, class Lanes>
   JS_DEVICE A before_activation(const Row<V>& row, const Lanes& lanes, int e) const {
-    const A saved = A(row.y.at[e]), recomputed = lanes.apply(row.x.at[e], e), g = A(row.dy.at[e]);
+    const A saved = row.y.wide(e), recomputed = lanes.apply(row.x.wide(e), e), g = row.dy.wide(e);
     const A negative = norm.slope == 0 ? A(0) : g * norm.slope;
     return (y ? saved : recomputed) > 0 ? g : negative;
   }
@@ -55,7 +55,7 @@ void norm_grad_packs(Context& ctx, NormGrad<T> job) {
                        JS_LANES
                        for (int e = 0; e < V; ++e) {
                          const A g = job.before_activation(row, lanes, e);
-                         plain[e] += g, weighted[e] += g * (A(row.x.at[e]) - lanes.mean[e]);
+                         plain[e] += g, weighted[e] += g * (row.x.wide(e) - lanes.mean[e]);
                        }
                      });
         JS_UNROLL
@@ -111,7 +111,7 @@ void norm_grad_packs(Context& ctx, NormGrad<T> job) {
                        JS_LANES
                        for (int e = 0; e < V; ++e) {
                          const A g = job.before_activation(row, lanes, e);
-                         dx.at[e] = T(lanes.scale[e] * g - offset[e] - (A(row.x.at[e]) - lanes.mean[e]) * pull[e]);
+                         dx.at[e] = T(lanes.scale[e] * g - offset[e] - (row.x.wide(e) - lanes.mean[e]) * pull[e]);
                          dresidual.at[e] = T(g);
                        }
                        store<V>(job.dx + index * job.norm.channels + c, dx);

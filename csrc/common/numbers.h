@@ -17,6 +17,20 @@ struct
 #endif
         Pack {
   T at[V];
+
+  // 16-bit values are taken from whole words. Read one by one, each would be given a register of its own.
+  JS_INLINE Wide<T> wide(int e) const {
+#ifdef __CUDA_ARCH__
+    constexpr bool kHalf = std::is_same_v<T, __half>;
+    if constexpr ((kHalf || std::is_same_v<T, __nv_bfloat16>) && V % 2 == 0) {
+      uint32_t word;
+      memcpy(&word, at + e / 2 * 2, sizeof(word));
+      if (kHalf) return __half2float(__ushort_as_half(e % 2 ? word >> 16 : word));
+      return __uint_as_float(e % 2 ? word & 0xffff0000u : word << 16);
+    }
+#endif
+    return Wide<T>(at[e]);
+  }
 };
 
 inline bool is_aligned(const void* pointer, size_t bytes = 16) {

@@ -24,7 +24,7 @@ void pool_packs(Context& ctx, Table table, int channels, Pooling kind, const T* 
                     [&](int tap, const Pack<T, V>& values) {
                       JS_LANES
                       for (int e = 0; e < V; ++e) {
-                        const A value = A(values.at[e]);
+                        const A value = values.wide(e);
                         // A tie goes to the first tap, and NaN beats every number.
                         const bool wins = (count == 0) | (!(value <= results[e]) & (results[e] == results[e]));
                         winners.at[e] = wins ? tap : winners.at[e];
@@ -69,7 +69,7 @@ void pool_grad_packs(Context& ctx, Table inverse, int channels, Pooling kind, co
               const A share = A(1) / in.count;
               JS_LANES
               for (int e = 0; e < V; ++e)
-                sums[e] += kind != Pooling::kMax || in.winners.at[e] == tap ? A(in.dy.at[e]) * share : A(0);
+                sums[e] += kind != Pooling::kMax || in.winners.at[e] == tap ? in.dy.wide(e) * share : A(0);
             });
         store_scaled(dx + row * channels + c, sums);
       });

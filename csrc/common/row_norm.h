@@ -38,7 +38,7 @@ void row_norm_packs(Context& ctx, RowNorm<T> norm, Wide<T> eps, T* y) {
           return team.template sum<A>([&](int c, A(&sums)[V]) {
             const Pack<T, V> values = load<V>(x + c);
             JS_LANES
-            for (int e = 0; e < V; ++e) sums[e] += term(A(values.at[e]));
+            for (int e = 0; e < V; ++e) sums[e] += term(values.wide(e));
           }) / norm.channels;
         };
         const A pivot = A(x[0]), mean = norm.centred ? pivot + mean_of([&](A value) { return value - pivot; }) : A(0);
@@ -48,7 +48,7 @@ void row_norm_packs(Context& ctx, RowNorm<T> norm, Wide<T> eps, T* y) {
           const Pack<A, V> gain = norm.template gain<V>(c);
           Pack<A, V> results = norm.beta ? load<V>(norm.beta + c) : Pack<A, V>{};
           JS_LANES
-          for (int e = 0; e < V; ++e) results.at[e] += (A(values.at[e]) - mean) * rstd * gain.at[e];
+          for (int e = 0; e < V; ++e) results.at[e] += (values.wide(e) - mean) * rstd * gain.at[e];
           store_scaled(y + row * norm.channels + c, results.at);
           if (!c) norm.stats[2 * row] = mean, norm.stats[2 * row + 1] = rstd;
         });
@@ -74,7 +74,7 @@ struct NormedPack {
     return {load<V>(norm.x + at), load<V>(dy + at), norm.stats[2 * row], norm.stats[2 * row + 1]};
   }
 
-  JS_DEVICE A normed(int e) const { return (A(x.at[e]) - mean) * rstd; }
+  JS_DEVICE A normed(int e) const { return (x.wide(e) - mean) * rstd; }
 };
 
 template <int V, class T>
@@ -90,7 +90,7 @@ void row_norm_grad_packs(Context& ctx, RowNorm<T> norm, const T* dy, T* dx, Wide
             const In in = In::at(norm, dy, row, c);
             const Pack<A, V> gain = norm.template gain<V>(c);
             JS_LANES
-            for (int e = 0; e < V; ++e) sums[e] += A(in.dy.at[e]) * gain.at[e] * (weighted ? in.normed(e) : A(1));
+            for (int e = 0; e < V; ++e) sums[e] += in.dy.wide(e) * gain.at[e] * (weighted ? in.normed(e) : A(1));
           }) / norm.channels;
         };
         const A offset = norm.centred ? mean_of(false) : A(0), pull = mean_of(true);
@@ -98,7 +98,7 @@ void row_norm_grad_packs(Context& ctx, RowNorm<T> norm, const T* dy, T* dx, Wide
           const In in = In::at(norm, dy, row, c);
           Pack<A, V> results = norm.template gain<V>(c);
           JS_LANES
-          for (int e = 0; e < V; ++e) results.at[e] = results.at[e] * A(in.dy.at[e]) - offset - in.normed(e) * pull;
+          for (int e = 0; e < V; ++e) results.at[e] = results.at[e] * in.dy.wide(e) - offset - in.normed(e) * pull;
           store_scaled(dx + row * norm.channels + c, results.at, in.rstd);
         });
       });
@@ -111,7 +111,7 @@ void row_norm_grad_packs(Context& ctx, RowNorm<T> norm, const T* dy, T* dx, Wide
                      [&](int64_t, const In& in) {
                        JS_LANES
                        for (int e = 0; e < V; ++e)
-                         plain[e] += A(in.dy.at[e]), weighted[e] += A(in.dy.at[e]) * in.normed(e);
+                         plain[e] += in.dy.wide(e), weighted[e] += in.dy.wide(e) * in.normed(e);
                      });
         JS_UNROLL
         for (int e = 0; e < V; ++e) parts[e] = {{plain[e], weighted[e]}};

@@ -26,7 +26,7 @@ void spmm_packs(Context& ctx, Items rows, const int* columns, const Wide<T>* wei
           const Pack<T, V> values = load<V>(x.values + int64_t(columns[at]) * x.channels + c);
           const A weight = weights[rows.row(at)];
           JS_UNROLL
-          for (int e = 0; e < V; ++e) sums[e] += weight * A(values.at[e]);
+          for (int e = 0; e < V; ++e) sums[e] += weight * values.wide(e);
         }
         store_scaled(y + row * x.channels + c, sums);
       });

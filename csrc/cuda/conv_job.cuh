@@ -54,12 +54,11 @@ struct ConvJob {
     const int first = column_block() * Blocks * 8 + lane_id() % 4 * V;
     JS_UNROLL
     for (int batch = 0; batch < kChunks; batch += kBatch) {
-      uint4 added[kBatch][2] = {};  // as words: 16-bit values would take a register each
+      Pack<T, V> added[kBatch][2] = {};
       JS_UNROLL
       for (int i = 0; i < 2 * kBatch; ++i) {
         const int c = first + (batch + i / 2) * 4 * V, row = rows[i % 2];
-        if (residual && c < outputs && row >= 0)
-          added[i / 2][i % 2] = *reinterpret_cast<const uint4*>(residual + int64_t(row) * outputs + c);
+        if (residual && c < outputs && row >= 0) added[i / 2][i % 2] = load<V>(residual + int64_t(row) * outputs + c);
       }
       JS_UNROLL
       for (int i = 0; i < 2 * kBatch; ++i) {
@@ -74,10 +73,8 @@ struct ConvJob {
           for (int e = 0; e < V; ++e) values[e] = values[e] * scale.at[e] + shift.at[e];
         }
         if (residual) {
-          Pack<T, V> terms;
-          memcpy(&terms, &added[i / 2][i % 2], sizeof(terms));
           JS_UNROLL
-          for (int e = 0; e < V; ++e) values[e] += A(terms.at[e]);
+          for (int e = 0; e < V; ++e) values[e] += added[i / 2][i % 2].wide(e);
         }
         if (slope != 1) {
           JS_UNROLL
