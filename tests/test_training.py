@@ -5,6 +5,7 @@ import oracle
 import pytest
 from helpers import assert_close, var
 
+import jsparse.nn as spnn
 import jsparse.nn.functional as F
 from jsparse import optim
 import jittor as jt
@@ -60,6 +61,38 @@ def test_state_moves_to_a_new_optimizer(device):
     first.step(loss_of(values))
     second.step(loss_of(resumed))
     np.testing.assert_array_equal(values[1].numpy(), resumed[1].numpy())
+
+
+@pytest.mark.parametrize("from_file", [False, True])
+def test_a_model_and_its_optimizer_resume_from_one_checkpoint(device, tmp_path, from_file):
+    def build():
+        model = spnn.Linear(3, 2)
+        return model, optim.Adam(model.parameters(), 0.1)
+
+    def step(model, optimizer):
+        optimizer.step(model(x).sqr().sum())
+        return model.weight.numpy().copy()
+
+    x, first, second = var(np.float32([[1, 2, 3]])), build(), build()
+    before = step(*first)
+    states = [part.state_dict() for part in first]
+    if from_file:
+        jt.save(states, str(tmp_path / "both.pkl"))
+        states = jt.load(str(tmp_path / "both.pkl"))
+    for part, state in zip(second, states):
+        part.load_state_dict(state)
+    after = step(*first)
+    assert (after != before).all()
+    np.testing.assert_array_equal(step(*second), after)
+
+
+def test_a_loss_scaler_clips_the_true_gradients(device):
+    weight, scaler = var(np.float32([0, 0])), optim.LossScaler()
+    optimizer = optim.SGD([weight], 1.0)
+    scaler.backward(optimizer, (weight * var(np.float32([3, 4]))).sum())
+    scaler.clip_grad_norm(optimizer, 1.0)
+    scaler.step(optimizer)
+    assert_close(weight, np.float32([-0.6, -0.8]), "float32")
 
 
 def test_loss_scaling_skips_overflows_and_is_otherwise_invisible(device):

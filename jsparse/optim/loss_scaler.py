@@ -34,6 +34,10 @@ class LossScaler:
             raise TypeError(f"LossScaler needs an optimizer from jsparse.optim, got {type(optimizer).__name__}")
         optimizer.backward(loss * self._state.reindex([1], ["0"]))
 
+    def clip_grad_norm(self, optimizer: FusedOptimizer, max_norm: float, norm_type: int = 2) -> None:
+        """Call it between `backward` and `step`. The optimizer's own method would take the scaled gradients as true."""
+        optimizer.clip_grad_norm(self._state.reindex([1], ["0"]) * max_norm, norm_type)
+
     def step(self, optimizer: FusedOptimizer, loss: jt.Var | None = None) -> None:
         if loss is not None:
             self.backward(optimizer, loss)

@@ -4,13 +4,26 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
+import numpy as np
+
 from jsparse.backends.native import optimizer as native
 from jsparse.ops.dtypes import working_dtype
 from jsparse.ops.norm_exchange import exchange
 from jsparse.runtime import graph, ranks
-from jsparse.runtime.arrays import cast
+from jsparse.runtime.arrays import cast, to_var
 from jsparse.runtime.kernel import Kernel
 import jittor as jt
+
+
+def _own_copy(state: Any) -> Any:
+    """Saved state without its parameters, which a model may share, and with Vars that nothing else holds."""
+    if isinstance(state, dict):
+        return {key: _own_copy(value) for key, value in state.items() if key != "params"}
+    if isinstance(state, list):
+        return [_own_copy(value) for value in state]
+    if isinstance(state, np.ndarray):
+        return to_var(state)
+    return state.detach() if isinstance(state, jt.Var) else state
 
 
 class FusedOptimizer(jt.optim.Optimizer):
@@ -32,6 +45,10 @@ class FusedOptimizer(jt.optim.Optimizer):
 
     def _setting(self, group: dict[str, Any], name: str) -> Any:
         return group.get(name, getattr(self, name))
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Leaves `state` as it is. Jittor's own freezes the parameters in it, and any model loaded from them."""
+        super().load_state_dict(_own_copy(state))
 
     def backward(self, loss: jt.Var, retain_graph: bool = False) -> None:
         if not jt.in_mpi:
