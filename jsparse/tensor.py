@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Mapping
-from typing import Any, Callable
+from typing import Any, Callable, NoReturn
 
 import numpy as np
 
@@ -134,6 +134,9 @@ class SparseTensor:
         array = as_array("values", values)
         self._features, self._dtype = _as_rows(array, array.shape[0] if array.ndim else 0), None
 
+    def _checked_values(self) -> jt.Var:
+        return to_var(_as_rows(self.values, len(self.coords)))
+
     @property
     def coords(self) -> CoordSet:
         """The set of sites. It is a new one if `indices` has been edited."""
@@ -144,7 +147,10 @@ class SparseTensor:
         return self._coords
 
     def _set_sites(self, indices: Any, stride: Any) -> None:
-        self._coords, self._handle = CoordSet(indices, stride, None, self._coords.parent, None, self.ndim), None
+        old, new = self._coords.index, CoordSet(indices, stride, None, self._coords.parent, None, self.ndim)
+        if old.batch_size is not None and combine.same_items(old, new.index):
+            new.index.batch_size = old.batch_size
+        self._coords, self._handle = new, None
 
     @property
     def indices(self) -> jt.Var:
@@ -241,7 +247,7 @@ class SparseTensor:
     def values_on(self, coords: CoordSet) -> jt.Var | None:
         """The values in the row order of `coords`, or None if that set has other sites or another stride."""
         own = self.coords
-        values = _as_rows(self.values, len(own))
+        values = self._checked_values()
         if own.index is coords.index:
             return values
         rows = coords.rows_in(own) if own.stride == coords.stride else None
@@ -251,7 +257,7 @@ class SparseTensor:
         """One tensor for each item, as item 0 and with its rows in their order. This costs a sync."""
         coords, meta = self.coords, scopes.uses_meta()
         order, parts = combine.split_items(coords, meta)
-        values: jt.Var = _as_rows(self.values, len(coords))
+        values = self._checked_values()
         values = values if order is None else take(values, order, meta)
         return [
             self.replace(values[rows] if len(part) else values.reindex([0, values.shape[1]], ["i0", "i1"]), part)
@@ -262,7 +268,7 @@ class SparseTensor:
         """`[B, C, X, Y, Z]`, with a cell per stride step from `origin` to the bounds, or else to the largest site."""
         index = self.coords.index
         cells = grid.grid_of(index, origin, scopes.uses_meta())
-        return dense.to_dense(_as_rows(self.values, index.rows), index.indices, self.batch_size, cells)
+        return dense.to_dense(self._checked_values(), index.indices, self.batch_size, cells)
 
     @staticmethod
     def from_dense(array: Any, stride: Any = 1, origin: Any = None) -> SparseTensor:
@@ -289,7 +295,7 @@ class SparseTensor:
     def _combine(self, other: Any, op: Callable[[jt.Var, jt.Var], jt.Var], unites: bool = True) -> SparseTensor:
         """Tensors on the same sites keep the left side's row order. On different sites, a missing row is zeros."""
         coords, meta = self.coords, scopes.uses_meta()
-        left = _as_rows(self.values, len(coords))
+        left = self._checked_values()
         if not isinstance(other, SparseTensor):
             right = operand(other, left, meta)
             return NotImplemented if right is None else self.replace(op(left, right))
@@ -321,6 +327,12 @@ class SparseTensor:
         return self.replace(-self.values)
 
     __radd__, __rmul__ = __add__, __mul__
+
+    @property
+    def shape(self) -> NoReturn:
+        raise AttributeError(
+            "a SparseTensor has no shape, and Jittor's own layers don't take one: use jsparse.nn, or pass x.values"
+        )
 
     def __repr__(self) -> str:
         rows, channels = self._features.shape

@@ -6,7 +6,8 @@ import pytest
 from helpers import assert_close, on_x_axis, var
 
 import jsparse.nn as spnn
-from jsparse import SparseTensor
+from jsparse import SparseTensor, cat, crop, prune
+from jsparse.data.workers import in_order
 from jsparse.utils.collate import sparse_collate, sparse_collate_fn
 from jsparse.utils.quantize import set_hash, sparse_quantize
 import jittor as jt
@@ -106,3 +107,23 @@ def test_datasets(device, dataset, workers):
         batches += 1
     loader.terminate()
     assert batches == 4
+
+
+def test_a_worker_can_crop_and_prune(device):
+    def load(_):
+        x = SparseTensor([1, 2, 3, 4], [[0, -2, 0, 0], [0, 0, 0, 0], [0, 2, 0, 0], [1, 4, 0, 0]], stride=2)
+        y = prune(crop(x, (-2.5, 0, 0), (4, 1, 1)), [True, False, True])
+        return y, crop(y, 9)
+
+    for workers in (0, 1):
+        [(y, empty)] = in_order(load, [0], workers)
+        assert (y.indices.tolist(), y.values.tolist()) == ([[0, -2, 0, 0], [0, 2, 0, 0]], [[1], [3]])
+        assert (y.stride, y.batch_size, len(empty.coords), empty.batch_size) == ((2, 2, 2), 2, 0, 2)
+
+
+@pytest.mark.parametrize(
+    "use", [lambda x: x + SparseTensor([1.0], [[5, 0, 0]]), lambda x: cat([x, x]), SparseTensor.dense]
+)
+def test_a_worker_is_refused_the_kernels(use):
+    with pytest.raises(RuntimeError, match="worker can't run JSparse's kernels"):
+        list(in_order(lambda _: use(SparseTensor([1.0], [[0, 0, 0]])), [0], 1))

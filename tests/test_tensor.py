@@ -110,3 +110,13 @@ def test_copies_keep_sites_and_ancestors_but_not_maps(device, clone):
 
 def test_fapply(device):
     assert by_x(jsparse.nn.utils.fapply(on_x_axis([4], [3]), jt.multiply, 2.0)) == {4: 6}
+
+
+def test_new_indices_keep_the_batch_size_while_rows_stay_in_their_items(device):
+    x = SparseTensor([1.0, 2.0], var([[0, 0, 0, 0], [1, 0, 0, 0]], "int32"), batch_size=4)
+    x.indices[:, 1] += 1
+    assert x.batch_size == 4
+    x.indices = np.int32([[0, 7, 0, 0], [1, 7, 0, 0]])
+    assert x.batch_size == 4
+    x.indices = np.int32([[0, 7, 0, 0], [5, 7, 0, 0]])
+    assert x.batch_size == 6

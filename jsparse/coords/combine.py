@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import numpy as np
+
+from jsparse.backends.meta.search import column
 from jsparse.backends.native.select import take_rows
 from jsparse.coords.coord_set import CoordSet
 from jsparse.coords.downsample import downsample
@@ -40,3 +43,19 @@ def union(left: CoordSet, right: CoordSet, meta: bool) -> CoordSet:
     bounds = tuple(map(max, left.bounds, right.bounds)) if left.bounds and right.bounds else None
     items = max(side.index.item_count(meta) for side in (left, right))
     return CoordSet.over(SiteIndex(indices, left.stride, items, bounds, trusted(box)), left.parent)
+
+
+def subset_on_host(coords: CoordSet, mask: np.ndarray) -> CoordSet:
+    """`subset` without a kernel. The sites are checked when a layer first uses them."""
+    sites, items = to_numpy(coords.index.array), coords.index.batch_size
+    items = int(sites[:, 0].max(initial=-1)) + 1 if items is None else items
+    return CoordSet(sites[mask], coords.stride, items, coords.parent, coords.bounds, coords.ndim)
+
+
+def same_items(first: SiteIndex, second: SiteIndex) -> bool:
+    """Whether each row is in the same item in both. This costs a sync."""
+    if first.rows != second.rows or not first.rows:
+        return first.rows == second.rows
+    if isinstance(first.array, np.ndarray) or isinstance(second.array, np.ndarray):
+        return np.array_equal(to_numpy(first.array)[:, 0], to_numpy(second.array)[:, 0])
+    return not (column(first.array, 0) != column(second.array, 0)).int32().max().item()

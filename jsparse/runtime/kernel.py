@@ -8,6 +8,7 @@ from functools import cache
 from typing import Any
 
 from jsparse.runtime import graph
+from jsparse.runtime.arrays import in_loader_worker
 from jsparse.runtime.toolchain import CSRC
 import jittor as jt
 
@@ -23,6 +24,8 @@ TIERS = (75, 80, 90)
 
 _flags = jt.flags
 _NO_DATA: dict[str, float] = {}
+_forks: list[None] = []  # not empty in a forked process, so that others needn't ask whether they are workers
+os.register_at_fork(after_in_child=lambda: _forks.append(None))
 
 
 @cache
@@ -83,6 +86,11 @@ class Kernel:
 
         An input of None is `absent()`. The last `trainable` outputs can take gradients, as parameters must.
         """
+        if _forks and in_loader_worker():
+            raise RuntimeError(
+                "a data loader's worker can't run JSparse's kernels. It can build, quantize, crop, prune and collate "
+                "tensors: do the rest after loading, or use num_workers=0."
+            )
         key = (_flags.use_cuda, variant)
         form = self._forms.get(key)
         if form is None:

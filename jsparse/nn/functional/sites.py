@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from jsparse.coords.combine import subset
+from jsparse.coords.combine import subset, subset_on_host
 from jsparse.coords.curves import along_curve
 from jsparse.nn.functional import checks
 from jsparse.ops.global_pool import spread
 from jsparse.ops.select import selection, take
 from jsparse.runtime import scopes
 from jsparse.runtime.arguments import per_axis
-from jsparse.runtime.arrays import as_array, to_var
+from jsparse.runtime.arrays import as_array, in_loader_worker, to_numpy, to_var
 from jsparse.tensor import SparseTensor
 import jittor as jt
 
@@ -25,25 +25,31 @@ def prune(input: SparseTensor, mask: Any) -> SparseTensor:
     [[0, 5, 0, 0]]
     """
     coords, meta = checks.sparse("prune", input).coords, scopes.uses_meta()
-    mask, rows = to_var(as_array("mask", mask)), len(coords)
+    mask, rows = as_array("mask", mask), len(coords)
     if list(mask.shape) not in ([rows], [rows, 1]):
         raise ValueError(f"prune needs a mask with one entry for each of {rows} rows, got shape {list(mask.shape)}")
     if rows and mask.dtype != "bool":
         raise TypeError(f"prune needs a bool mask, got {mask.dtype}: compare the scores, as in `scores > 0`")
-    kept = selection(mask.bool().reshape(rows))
+    if in_loader_worker():
+        mask = mask.astype(bool).reshape(rows)
+        return input.replace(to_numpy(input.values_on(coords))[mask], subset_on_host(coords, mask))
+    kept = selection(to_var(mask).bool().reshape(rows))
     return input.replace(take(input.values_on(coords), kept, meta), subset(coords, kept, meta))
 
 
 def crop(input: SparseTensor, low: Any = None, high: Any = None) -> SparseTensor:
     """The rows with `low <= site < high` on every axis. Each limit is a number, one per axis, or None."""
-    indices, ndim = checks.sparse("crop", input).coords.index.indices, input.ndim
+    index, ndim = checks.sparse("crop", input).coords.index, input.ndim
     limits = np.array([[-np.inf] * (ndim + 1), [np.inf] * (ndim + 1)])
     for side, name, limit in zip(limits, ("low", "high"), (low, high)):
         if limit is not None:
             side[1:] = per_axis(name, limit, ndim)
     if np.isnan(limits).any():
         raise ValueError(f"crop needs numbers as limits, got {low} and {high}")
-    table = to_var(np.ceil(limits.clip(-(2**32), 2**32)).astype(np.int64))
+    if in_loader_worker():
+        sites = to_numpy(index.array)
+        return prune(input, ((limits[0] <= sites) & (sites < limits[1])).all(1))
+    indices, table = index.indices, to_var(np.ceil(limits.clip(-(2**32), 2**32)).astype(np.int64))
     first, end = (table.reindex(indices.shape, [side, "i1"]) for side in "01")
     inside = (indices.int64() >= first) & (indices.int64() < end)
     return prune(input, inside.int32().min(1).bool() if indices.numel() else np.zeros(0, bool))
