@@ -78,7 +78,7 @@ def test_signature(path):
     given = list(inspect.signature(target.__init__ if inspect.isclass(target) else target).parameters.values())
     bare = inspect.Signature([p.replace(annotation=p.empty) for p in given if p.name != "self"])
     old = SIGNATURES[path]
-    assert str(bare) == f"({old})" or str(bare).startswith(f"({old}, ")
+    assert str(bare) == f"({old})" or str(bare).startswith(f"({old}, " if old else "(inplace=False)")
     assert all(p.default is not p.empty for p in given if p.name != "self" and p.name not in old)
 
 

@@ -248,3 +248,24 @@ def test_spvcnn_trains(device, kind):
         optimizer.step(loss)
         losses.append(loss.item())
     assert type(y) is kind and y.values.shape == [len(points), model.out_channels] and losses[-1] < losses[0] / 2
+
+
+@pytest.mark.parametrize("activation", [spnn.ReLU(True), spnn.LeakyReLU(0.5)])
+def test_activations_keep_nan_whether_fused_or_not(device, activation):
+    layers = [spnn.BatchNorm(21, eps=0.0, is_train=False), activation]
+    values = np.tile(np.float32([np.nan, -2, 3]), (33, 7))
+    x = SparseTensor(values, np.arange(33)[:, None] * [1, 0, 0])
+    wanted = np.where(values < 0, values * getattr(activation, "scale", 0), values)
+    for model in (jt.nn.Sequential(*layers), spnn.FusedSequential(*layers)):
+        np.testing.assert_array_equal(model(x).values.numpy(), wanted)
+
+
+def test_the_seed_alone_decides_the_initial_weights(device):
+    def weights(order):
+        jt.set_global_seed(1)
+        layers = [spnn.Conv3d(2, 2, 1, bias=True), spnn.Linear(2, 2), spnn.Conv3d(2, 2, 1)]
+        for layer in layers[::order]:
+            layer.weight.sync(False, False)
+        return [layer.weight.tolist() for layer in layers]
+
+    assert weights(1) == weights(-1)

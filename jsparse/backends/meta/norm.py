@@ -9,10 +9,13 @@ import jittor as jt
 
 
 def activate(x: jt.Var, slope: float) -> jt.Var:
-    """Leaky ReLU. Slope 1 is no activation, and slope 0 is ReLU."""
+    """Leaky ReLU. Slope 1 is no activation, and slope 0 is ReLU. NaN passes through, as in the kernels."""
     if slope == 1 or not x.numel():
         return x
-    return jt.ternary(x <= 0, x * number(slope, x) if slope else jt.zeros_like(x), x)
+    if slope:
+        return jt.ternary(x <= 0, x * number(slope, x), x)
+    # Jittor compiles for the CPU with fast maths, which turns a fused test around and so takes NaN for negative.
+    return jt.ternary(x <= 0 if jt.flags.use_cuda else (x <= 0).stop_fuse(), jt.zeros_like(x), x)
 
 
 def _deviation(variance: jt.Var, eps: float) -> jt.Var:

@@ -15,7 +15,12 @@ class _Plain(nn.Module):
         super().__init__()
 
 
-class ReLU(_Plain):
+class ReLU(nn.Module):
+    """`inplace` is accepted for models ported from PyTorch, and unused."""
+
+    def __init__(self, inplace: bool = False) -> None:
+        super().__init__()
+
     def execute(self, input: Rows) -> Rows:
         return activation.relu(input)
 

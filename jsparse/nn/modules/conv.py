@@ -13,6 +13,7 @@ from jsparse.nn.modules.loading import check_grouped_weights
 from jsparse.runtime.arguments import count
 from jsparse.runtime.scopes import check_algorithm
 from jsparse.tensor import SparseTensor
+import jittor as jt
 from jittor import init, nn
 
 _FUNCTIONS = {2: conv2d, 3: conv3d, 4: conv4d}
@@ -61,6 +62,8 @@ class Conv(nn.Module):
             (shape.volume, *channels) if shape.volume > 1 else channels, "float32", -bound, bound
         )
         self.bias = init.uniform((self.out_channels,), "float32", -bound, bound) if bias else None
+        # Jittor would draw them on first use, and so in an order that depends on more than the seed.
+        jt.sync([self.weight, self.bias] if bias else [self.weight])
 
     def geometry(self) -> Geometry:
         return geometry(self.kernel_size, self.stride, self.dilation, self.padding, self.ndim)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from jsparse.nn.functional.checks import Rows
 from jsparse.nn.functional.linear import linear
 from jsparse.runtime.arguments import count
+import jittor as jt
 from jittor import nn
 
 
@@ -13,6 +14,7 @@ class Linear(nn.Linear):
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         super().__init__(count("in_features", in_features), count("out_features", out_features), bias)
+        jt.sync([self.weight, self.bias] if bias else [self.weight])  # as in Conv
 
     def execute(self, input: Rows) -> Rows:
         return linear(input, self.weight, self.bias)
