@@ -26,7 +26,7 @@ def per_axis(name: str, x: Any, ndim: int) -> tuple[Any, ...]:
         values = make_ntuple(x, ndim)
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
-    if not all(isinstance(value, Real) for value in values):
+    if not all(isinstance(value, Real) and not isinstance(value, bool) for value in values):
         raise TypeError(f"{name} must be one number or {ndim}, got {x!r}")
     return values
 
@@ -56,7 +56,7 @@ def dimensions(ndim: Any) -> int:
 
 
 def count(name: str, x: Any, minimum: int = 1) -> int:
-    if not isinstance(x, Integral):
+    if not isinstance(x, Integral) or isinstance(x, bool):
         raise TypeError(f"{name} must be an integer, got {x!r}")
     if not minimum <= int(x) < 2**31:
         raise ValueError(f"{name} must be from {minimum} to 2**31 - 1, got {x}")

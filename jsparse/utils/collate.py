@@ -40,7 +40,7 @@ def _concatenate(arrays: Sequence[Any]) -> Any:
 
 
 def sparse_collate(inputs: Sequence[SparseTensor]) -> SparseTensor:
-    """Joins tensors into one batch, in which each one's item is its position in the list.
+    """Joins tensors into one batch, in which each one's item is its position in the list, whatever it was before.
 
     Tensors that are still on the host stay there.
     """

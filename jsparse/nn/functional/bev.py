@@ -32,7 +32,7 @@ def to_bev(input: SparseTensor, op: str = "sum", axis: int = -1) -> SparseTensor
         raise ValueError(f"to_bev needs one axis of a tensor in 3 or 4 dimensions, got axis {axis} of {ndim}")
     if op == "concat" and index.bounds is None:
         raise ValueError("to_bev with 'concat' needs a tensor with bounds=, which fix the number of cells in a column")
-    axis, items, kind = axis % ndim, index.item_count(meta), op if op == "concat" else pooling_kind(op)
+    axis, items, kind = axis % ndim, index.item_count(meta), pooling_kind(op, "concat")
     index.survey(meta)
     columns = quantize(index.indices.reindex([index.rows, ndim], ["i0", f"i1+(i1>{axis})"]), (1.0,) * (ndim - 1))
     count, owners = columns.indices.shape[0], to_var(columns.inverse).reshape(index.rows, 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from numbers import Real
 from typing import Any
 
 from jsparse.nn.functional import checks
@@ -35,6 +36,8 @@ def cross_entropy(
         raise TypeError(f"cross_entropy needs integer labels, got {labels.dtype}")
     if list(labels.shape) not in ([rows], [rows, 1]):
         raise ValueError(f"cross_entropy needs one label for each of {rows} rows, got shape {list(labels.shape)}")
+    if not (ignore_index is None or isinstance(ignore_index, Real)):
+        raise TypeError(f"ignore_index must be one class or None, got {type(ignore_index).__name__}")
     if not 0 <= label_smoothing <= 1:
         raise ValueError(f"label_smoothing must be from 0 to 1, got {label_smoothing}")
     if labels.dtype != "int32":

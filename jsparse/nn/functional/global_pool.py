@@ -11,9 +11,13 @@ import jittor as jt
 _KINDS = {"max": "max", "min": "min", "add": "sum", "sum": "sum", "mean": "mean", "maximum": "max", "minimum": "min"}
 
 
-def pooling_kind(op: str) -> str:
+def pooling_kind(op: str, *others: str) -> str:
+    """The kernels' name for `op`. `others` are further choices of the caller."""
+    if op in others:
+        return op
     if op not in _KINDS:
-        raise ValueError(f"op must be 'max', 'min', 'add', 'sum' or 'mean', got {op!r}")
+        choices = ", ".join(map(repr, (*others, "max", "min", "add", "sum")))
+        raise ValueError(f"op must be {choices} or 'mean', got {op!r}")
     return _KINDS[op]
 
 
