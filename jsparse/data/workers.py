@@ -32,6 +32,7 @@ def in_order(load: Callable[[Any], Any], tasks: Iterable[Any], workers: int) -> 
     if not workers:
         yield from map(load, tasks)
         return
+    jt.sync_all()  # a worker that reads a Var would otherwise try to run what still waits for the GPU
     pool = ProcessPoolExecutor(workers, multiprocessing.get_context("fork"), _start, (load,))
     pending: deque[Future[Any]] = deque()
     try:
