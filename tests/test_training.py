@@ -8,6 +8,7 @@ from helpers import assert_close, var
 import jsparse.nn as spnn
 import jsparse.nn.functional as F
 from jsparse import optim
+from jsparse.ops.autograd import attach
 import jittor as jt
 
 RULES = [
@@ -84,6 +85,23 @@ def test_a_model_and_its_optimizer_resume_from_one_checkpoint(device, tmp_path, 
     after = step(*first)
     assert (after != before).all()
     np.testing.assert_array_equal(step(*second), after)
+
+
+def test_spent_gradients_are_freed_before_the_next_pass_and_others_are_added_to(device):
+    def backward(dy):
+        sizes.append(weight.opt_grad(optimizer).numel())
+        return [dy]
+
+    weight, sizes = var(np.float32([0, 0])), []
+    optimizer = optim.SGD([weight], 1.0)
+    optimizer.step(weight.sum())
+    for _ in range(2):
+        optimizer.backward(attach(weight + 1, (weight,), backward).sum())
+    optimizer.step()
+    assert (sizes, weight.tolist(), weight.opt_grad(optimizer).tolist()) == ([0, 2], [-3, -3], [2, 2])
+    with pytest.raises(ZeroDivisionError):
+        optimizer.backward(attach(weight + 1, (weight,), lambda dy: 1 / 0).sum())
+    assert weight.opt_grad(optimizer).tolist() == [0, 0]
 
 
 def test_a_loss_scaler_clips_the_true_gradients(device):

@@ -11,7 +11,7 @@ from jsparse.ops.dtypes import working_dtype
 from jsparse.ops.norm_exchange import exchange
 from jsparse.runtime import graph, ranks
 from jsparse.runtime.arrays import cast, to_var
-from jsparse.runtime.kernel import Kernel
+from jsparse.runtime.kernel import Kernel, absent
 import jittor as jt
 
 
@@ -51,6 +51,22 @@ class FusedOptimizer(jt.optim.Optimizer):
         super().load_state_dict(_own_copy(state))
 
     def backward(self, loss: jt.Var, retain_graph: bool = False) -> None:
+        # Memory peaks as the pass starts, so the gradients that it will replace are freed first.
+        spent = self._trained_pairs() if self._Optimizer__zero_grad else []
+        for _, grad in spent:
+            grad._update(absent())
+        try:
+            self._differentiate(loss, retain_graph)
+        except BaseException:
+            for value, grad in spent:
+                grad.update(jt.zeros(value.shape, value.dtype))
+            raise
+
+    def _trained_pairs(self) -> list[tuple[jt.Var, jt.Var]]:
+        pairs = (pair for group in self.param_groups for pair in zip(group["params"], group.get("grads", ())))
+        return [pair for pair in pairs if not pair[0].is_stop_grad()]
+
+    def _differentiate(self, loss: jt.Var, retain_graph: bool) -> None:
         if not jt.in_mpi:
             with graph.last_pass(not retain_graph):
                 super().backward(loss, retain_graph)
@@ -75,8 +91,7 @@ class FusedOptimizer(jt.optim.Optimizer):
         """The gradients of the parameters that are being trained."""
         if any("grads" not in group for group in self.param_groups):
             raise RuntimeError("there are no gradients yet: call step(loss), or backward(loss) before step()")
-        pairs = (pair for group in self.param_groups for pair in zip(group["params"], group["grads"]))
-        return [grad for value, grad in pairs if not value.is_stop_grad()]
+        return [grad for _, grad in self._trained_pairs()]
 
     def apply_gradients(self, scaling: jt.Var | None) -> None:
         """Updates the parameters. `scaling` is the state of a `LossScaler`, which may undo a scale or skip the step."""
