@@ -22,6 +22,9 @@ void spmm_packs(Context& ctx, Items rows, const int* columns, const Wide<T>* wei
       ctx, rows.count, x.channels, JS_LAMBDA(int64_t row, int c) {
         A sums[V] = {};
         for (int64_t at = rows.starts[row], end = rows.starts[row + 1]; at < end; ++at) {
+#ifndef __CUDACC__
+          if constexpr (V == 1) asm("");  // GCC would vectorize this loop, whose set-up costs more than a short row
+#endif
           if (!x.has(columns[at])) continue;
           const Pack<T, V> values = load<V>(x.values + int64_t(columns[at]) * x.channels + c);
           const A weight = weights[rows.row(at)];
