@@ -59,7 +59,11 @@ def test_minkowski_convolution(device, kernel, stride, padding):
 
 def test_minkowski_wrappers_and_channelwise_layers():
     model = nn.Sequential(
-        spnn.Conv3d(3, 3, 2, groups=3), spnn.BatchNorm(3), spnn.InstanceNorm(3), spnn.Linear(3, 2), nn.Linear(2, 4)
+        spnn.Conv3d(3, 3, 2, groups=3),
+        spnn.BatchNorm(3),
+        spnn.InstanceNorm(3, 1e-8),
+        spnn.Linear(3, 2),
+        nn.Linear(2, 4),
     )
     weights = {f"1.bn.{name}": normal(3) for name in ("weight", "bias", "running_mean", "running_var")}
     weights.update({"0.kernel": normal(8, 3), "1.bn.num_batches_tracked": np.array(7)})

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, Optional, Union
 
@@ -11,16 +12,13 @@ import numpy as np
 from jsparse.convert.files import read_state_dict, select_state_dict
 from jsparse.convert.layouts import host_array, to_dense_weight
 from jsparse.convert.libraries import LIBRARIES
+from jsparse.convert.library import Layers, join
 from jsparse.nn.modules.conv import Conv
 from jsparse.runtime.arrays import cast, to_var
 from jittor import nn
 
 Weights = Union[str, os.PathLike, Mapping[str, Any]]
 Rename = Union[Mapping[str, Optional[str]], Callable[[str], Optional[str]]]
-
-
-def _join(*names: str) -> str:
-    return ".".join(filter(None, names))
 
 
 def _new_key(key: str, rename: Rename) -> str | None:
@@ -31,7 +29,7 @@ def _new_key(key: str, rename: Rename) -> str | None:
         return key
     old = max(prefixes, key=len)
     new = rename[old]
-    return None if new is None else _join(new.rstrip("."), key[len(old) :].lstrip("."))
+    return None if new is None else join(new.rstrip("."), key[len(old) :].lstrip("."))
 
 
 def _renamed(model: nn.Module, weights: Mapping[str, Any], rename: Rename) -> dict[str, Any]:
@@ -52,47 +50,58 @@ def _layers(model: nn.Module) -> dict[str, nn.Module]:
     return dict(model.named_modules())
 
 
-def state_dict(
-    model: nn.Module, weights: Weights, library: str, *, key: str | None = None, rename: Rename | None = None
+def _remarks(layers: Layers, about: Callable[[nn.Module], list[str]], lead: str = "") -> list[str]:
+    remarks = {path or "the model": about(layer) for path, layer in layers.items()}
+    return [f"{path}: {lead}{', '.join(parts)}" for path, parts in remarks.items() if parts]
+
+
+def _convert(
+    model: nn.Module, weights: Weights, library: str, key: str | None, rename: Rename | None
 ) -> dict[str, np.ndarray]:
-    """The arrays that `load` would give `model`, under its own keys. The model doesn't change."""
     if library not in LIBRARIES:
         raise ValueError(f"library must be one of {', '.join(map(repr, LIBRARIES))}, got {library!r}")
-    rules, layers = LIBRARIES[library], _layers(model)
-    is_file = isinstance(weights, (str, os.PathLike))
+    layers, is_file = _layers(model), isinstance(weights, (str, os.PathLike))
     given = read_state_dict(weights, key) if is_file else select_state_dict(weights, key)  # type: ignore[arg-type]
-    unused = _renamed(model, given, rename or {})
+    given = _renamed(model, given, rename or {})
+    rules = LIBRARIES[library].fitted(layers, given)
 
-    converted, missing, misfits = {}, [], []
+    # Several of the model's arrays may come from one of the library's.
+    arrays: dict[str, np.ndarray] = {}
+    matches, missing, misfits = [], [], []
     for target, var in model.state_dict().items():
-        path, _, name = target.rpartition(".")
-        stored = rules.stored(layers.get(path), name, tuple(var.shape))
-        candidates = [_join(path, name) for name in stored.names]
-        source = next((candidate for candidate in candidates if candidate in unused), None)
+        stored = rules.source(layers, target, tuple(var.shape))
+        source = next((name for name in stored.names if name in given), None)
         if source is None:
-            missing.append(candidates[0])
+            missing.append(stored.names[0])
             continue
-        array = host_array(unused.pop(source))
+        array = arrays[source] = host_array(arrays.get(source, given[source]))
         if array.dtype.kind not in "biuf":
             misfits.append(f"{source}: expected real numbers, got {array.dtype}")
         elif (array.shape or (1,)) not in stored.shapes:  # Jittor has no scalars
             misfits.append(f"{source}: expected {list(stored.shapes[0])}, got {list(array.shape)}")
-        else:
-            converted[target] = np.array(stored.convert(array) if stored.convert else array).reshape(tuple(var.shape))
+        matches.append((target, tuple(var.shape), stored.convert or np.asarray, array))
 
-    needs = {path or "the model": rules.needs(layer) for path, layer in layers.items() if isinstance(layer, Conv)}
+    unused = [name for name in given if name not in arrays and not name.endswith(rules.counters)]
     problems = {
         "Missing keys": missing,
-        "Unexpected keys, which rename= can map or drop": [key for key in unused if not key.endswith(rules.counters)],
+        "Unexpected keys, which rename= can map or drop": unused,
         "Wrong shapes": misfits,
-        f"Layers whose geometry isn't that of {library}": [
-            f"{path}: build it with {', '.join(arguments)}" for path, arguments in needs.items() if arguments
-        ],
+        f"Layers whose geometry isn't that of {library}": _remarks(layers, rules.needs, "build it with "),
     }
-    if report := "".join("\n  ".join([f"\n{title}:", *lines]) for title, lines in problems.items() if lines):
-        origin = f" in {weights}" if is_file else ""
-        raise ValueError(f"The {library} weights{origin} don't fit this model, so nothing was loaded.{report}")
-    return converted
+    origin = f"The {library} weights in {weights}" if is_file else f"The {library} weights"
+    sections = ("\n  ".join([f"\n{title}:", *dict.fromkeys(lines)]) for title, lines in problems.items() if lines)
+    if report := "".join(sections):
+        raise ValueError(f"{origin} don't fit this model, so nothing was loaded.{report}")
+    if doubts := _remarks(layers, rules.doubts):
+        warnings.warn("\n  ".join([f"{origin} fit, but these layers may give other results:", *doubts]), stacklevel=3)
+    return {target: np.array(convert(array)).reshape(shape) for target, shape, convert, array in matches}
+
+
+def state_dict(
+    model: nn.Module, weights: Weights, library: str, *, key: str | None = None, rename: Rename | None = None
+) -> dict[str, np.ndarray]:
+    """The arrays that `load` would give `model`, under its own keys. The model doesn't change."""
+    return _convert(model, weights, library, key, rename)
 
 
 def load(
@@ -100,8 +109,12 @@ def load(
 ) -> None:
     """Loads all of `weights` into `model`, or else none, with a `ValueError` that lists everything that doesn't fit.
 
-    `library` is "torchsparse-1.4", "torchsparse-2.1", "spconv", "minkowski" or "dense". `weights` is a dict of arrays
-    or tensors, or a file for `read_state_dict`, which also explains `key`. Parameters keep their types.
+    `library` is "torchsparse-1.4", "torchsparse-2.1", "spconv", "minkowski" or "dense". "spconv" tells its two layouts
+    apart by their shapes, and "spconv-1" and "spconv-2" name one. "torchsparse-2.1-hashmap" is for a model that ran
+    with `kmap_mode="hashmap"`. A warning lists the layers that fit, but may not compute what the library's did.
+
+    `weights` is a dict of arrays or tensors, or a file for `read_state_dict`, which also explains `key`. Parameters
+    keep their types.
 
     Layers are matched by name, without the "module." that parallel training puts before every key. `rename` is a
     function from the library's key to the model's, or a dict of prefixes, of which the longest applies. None drops a
@@ -113,7 +126,7 @@ def load(
     >>> conv.weight.numpy().ravel().tolist()
     [0.0, 4.0, 2.0, 6.0, 1.0, 5.0, 3.0, 7.0]
     """
-    arrays = state_dict(model, weights, library, key=key, rename=rename)
+    arrays = _convert(model, weights, library, key, rename)
     for name, var in model.state_dict().items():
         dtype = str(var.dtype)
         var.update(cast(to_var(arrays[name].astype("float32" if dtype == "bfloat16" else dtype)), dtype))
@@ -123,6 +136,6 @@ def dense_state_dict(model: nn.Module) -> dict[str, np.ndarray]:
     """The state dict of the same model built from dense layers: the inverse of `load(model, weights, "dense")`."""
     layers, arrays = _layers(model), {key: host_array(var) for key, var in model.state_dict().items()}
     for path, layer in layers.items():
-        if isinstance(layer, Conv) and (key := _join(path, "weight")) in arrays:
+        if isinstance(layer, Conv) and (key := join(path, "weight")) in arrays:
             arrays[key] = to_dense_weight(arrays[key], layer.kernel_size, layer.groups, layer.transposed, layer.ndim)
     return arrays
