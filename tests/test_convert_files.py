@@ -2,6 +2,7 @@
 
 import collections
 import io
+import json
 import os
 import pickle
 import struct
@@ -11,6 +12,7 @@ import zipfile
 
 import numpy as np
 import pytest
+import safetensors.numpy
 from fuzzing import EDITS, capped, mangled
 from hypothesis import given, settings
 
@@ -147,3 +149,47 @@ def test_numpy_archives_and_missing_files(tmp_path):
     assert read_state_dict(tmp_path / "weights.npz")["conv.kernel"].tolist() == VALUES.tolist()
     with pytest.raises(FileNotFoundError):
         read_state_dict(tmp_path / "other.npz")
+
+
+def safetensors_bytes(dtype, shape, data, header_size=128):
+    header = json.dumps({"a": {"dtype": dtype, "shape": shape, "data_offsets": [0, len(data)]}})
+    return struct.pack("<Q", header_size) + header.ljust(header_size).encode() + data
+
+
+def test_safetensors_of_every_type(tmp_path):
+    wanted = {code: VALUES.reshape(3, 4).astype(code) for code in ["f8", "f4", "f2", "i8", "i4", "i2", "i1", "u1", "?"]}
+    wanted.update(scalar=np.array(7), empty=np.zeros((0, 3), np.float32))
+    safetensors.numpy.save_file(wanted, tmp_path / "model.safetensors", {"format": "pt"})
+    arrays = read_state_dict(tmp_path / "model.safetensors")
+    assert arrays.keys() == wanted.keys()
+    for key, array in arrays.items():
+        np.testing.assert_array_equal(array, wanted[key])
+        assert (array.dtype, array.shape, array.flags.writeable) == (wanted[key].dtype, wanted[key].shape, True)
+
+
+def test_safetensors_types_that_numpy_lacks(tmp_path):
+    path = tmp_path / "model.safetensors"
+    path.write_bytes(safetensors_bytes("BF16", [2, 1], struct.pack("<2H", 0x3FC0, 0xC2F6)))
+    assert read_state_dict(path)["a"].tolist() == [[1.5], [-123]]
+    path.write_bytes(safetensors_bytes("F8_E4M3", [2], b"ab"))
+    with pytest.raises(ValueError, match="a is of type F8_E4M3"):
+        read_state_dict(path)
+
+
+def test_safetensors_that_starts_like_a_zip_archive(tmp_path):
+    raw = safetensors_bytes("F32", [12], VALUES.tobytes(), header_size=int.from_bytes(b"PK", "little"))
+    (tmp_path / "model.bin").write_bytes(raw)
+    assert read_state_dict(tmp_path / "model.bin")["a"].tolist() == VALUES.tolist()
+
+
+def test_safetensors_cut_anywhere(tmp_path):
+    path, whole = tmp_path / "model.safetensors", safetensors.numpy.save({"a": VALUES})
+    for size in range(len(whole)):
+        path.write_bytes(whole[:size])
+        with pytest.raises(ValueError, match=r"model\.safetensors"):
+            read_state_dict(path)
+
+
+@given(edits=EDITS)
+def test_mangled_safetensors(tmp_path, edits):
+    check_mangled(tmp_path / "model.safetensors", mangled(safetensors.numpy.save({"a": VALUES, "b": VALUES}), edits))

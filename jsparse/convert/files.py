@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from jsparse.convert import torch_file
+from jsparse.convert import safetensors_file, torch_file
 from jsparse.convert.unpickling import Inert
 from jsparse.data.formats.arrays import parse_npy
 from jsparse.data.formats.damage import BoundedFile
@@ -54,9 +54,11 @@ def select_state_dict(checkpoint: Any, key: str | None) -> Mapping[str, Any]:
 
 def _read(path: Path, key: str | None) -> dict[str, np.ndarray]:
     with BoundedFile(path) as file:
-        zipped = file.read(2) == b"PK"
+        head = file.read(safetensors_file.HEAD_SIZE)
         file.seek(0)
-        if not zipped:
+        if safetensors_file.starts(head):  # first, because the length of its header may spell "PK"
+            return dict(select_state_dict(safetensors_file.read(file.read()), key))
+        if not head.startswith(b"PK"):
             return torch_file.arrays(select_state_dict(torch_file.read_stream(file), key))
         with zipfile.ZipFile(file) as archive:
             if not all(name.endswith(".npy") for name in archive.namelist()):
@@ -66,10 +68,11 @@ def _read(path: Path, key: str | None) -> dict[str, np.ndarray]:
 
 
 def read_state_dict(path: str | os.PathLike[str], key: str | None = None) -> dict[str, np.ndarray]:
-    """The arrays in a file of `torch.save`, in either of its formats, or of `numpy.savez`. It needs no PyTorch.
+    """The arrays in a file of `torch.save`, in either of its formats, of `numpy.savez` or of safetensors.
 
-    Nothing that the file names is imported or called. A training checkpoint gives its one dict of tensors, whatever
-    else it holds; `key` chooses among several. bfloat16 becomes float32. A damaged file raises `ValueError`.
+    It needs no PyTorch, and nothing that the file names is imported or called. A training checkpoint gives its one dict
+    of tensors, whatever else it holds; `key` chooses among several. bfloat16 becomes float32. A damaged file raises
+    `ValueError`.
     """
     try:
         return _read(Path(path), key)

@@ -25,6 +25,11 @@ _DTYPES = {f"{name}Storage": np.dtype(f"<{code}") for name, code in _CODES.items
 _BFLOAT16 = _DTYPES["BFloat16Storage"]
 
 
+def widen_bfloat16(bits: np.ndarray) -> np.ndarray:
+    """From uint16 to float32, whose upper half a bfloat16 is."""
+    return (bits.astype(np.uint32) << 16).view(np.float32)
+
+
 @dataclass
 class Tensor:
     """A view of a storage, which is read only if the tensor is wanted. Sizes are in elements."""
@@ -57,7 +62,7 @@ def _contents(file: IO[bytes], read: Callable[[str], bytes], dtypes: dict[str, n
     @cache
     def flat(key: str) -> np.ndarray:
         array = np.frombuffer(bytearray(read(key)), dtypes[key])
-        return (array.astype(np.uint32) << 16).view(np.float32) if dtypes[key] == _BFLOAT16 else array
+        return widen_bfloat16(array) if dtypes[key] == _BFLOAT16 else array
 
     def storage(reference: tuple[Any, ...]) -> Any:
         if reference[0] != "storage":  # the source code of a module's class
@@ -88,7 +93,7 @@ def read_archive(archive: zipfile.ZipFile) -> Any:
 def read_stream(file: IO[bytes]) -> Any:
     """What was saved. Its tensors can be read while the file is open."""
     if _MAGIC.to_bytes(10, "little") not in file.read(32):
-        raise ValueError("it is from neither torch.save nor numpy.savez")
+        raise ValueError("it is from none of torch.save, numpy.savez and safetensors")
     file.seek(0)
     _, _, machine = (unpickle(file, {}) for _ in range(3))
     if not machine["little_endian"]:
