@@ -25,7 +25,7 @@ Config = Mapping[str, Any]
 _GRIDS = {"Grid": "Hash", "HashGrid": "Hash", "DenseGrid": "Dense", "TiledGrid": "Tiled"}
 _DENSE_RESOLUTION = 256  # of a dense grid's finest level, by default
 _ENCODINGS = ("Identity", "Frequency", "TriangleWave", "OneBlob", "SphericalHarmonics", "Composite", *_GRIDS)
-_NETWORKS = {"FullyFusedMLP": FullyFusedMLP, "CutlassMLP": CutlassMLP, "MLP": FullyFusedMLP}
+_NETWORKS = {"CutlassMLP": CutlassMLP, **dict.fromkeys(("FullyFusedMLP", "MLP", "MegakernelMLP"), FullyFusedMLP)}
 _LOSSES = {loss.__name__: loss for loss in losses.Loss.__subclasses__()}
 _WRAPPERS = ("Average", "EMA", "Batched", "ExponentialDecay", "Lookahead")
 
@@ -53,6 +53,20 @@ _RULES: dict[str, dict[str, Any]] = {
     "Shampoo": {**_MOMENTS, "beta2": 0.99, "l2_reg": 1e-5, **_SHAMPOO},
 }
 
+# Keys for what JSparse doesn't implement. Each is accepted at its default, which turns that off.
+_FIXED_IN_GRIDS = {"fixed_point_pos": False, "stochastic_interpolation": False}
+_FIXED_IN_NETWORKS = {"feedback_alignment": False}
+_FIXED_IN_ADAM = {
+    "clipping_magnitude": 0.0,
+    "gradient_clipping_magnitude": 0.0,
+    "non_matrix_l2_reg": 0.0,
+    "non_matrix_learning_rate_factor": 1.0,
+    "optimize_matrix_params": True,
+    "optimize_non_matrix_params": True,
+    "skip_zero_grad_non_matrix_params": True,
+}
+_GRID_WIDTH_KEYS = ("n_features", "n_grid_features")  # either may stand for n_levels
+
 
 def _section(what: str, config: object) -> Config:
     if not isinstance(config, Mapping):
@@ -69,49 +83,78 @@ def _defaults(maker: Callable[..., Any]) -> dict[str, Any]:
     return {p.name: p.default for p in parameters if p.default is not p.empty and p.name != "n_input_dims"}
 
 
-def _read(otype: str, config: Config, defaults: Config) -> dict[str, Any]:
-    """The defaults, overridden by values of their own kind."""
-    values = dict(defaults)
+def _read(otype: str, config: Config, defaults: Config, fixed: Config | None = None) -> dict[str, Any]:
+    """The defaults, overridden by values of their own kind. Keys of `fixed` must have its values, and are dropped."""
+    values, fixed = dict(defaults), fixed or {}
+    known = {**defaults, **fixed}
     for key, value in config.items():
         if key == "otype":
             continue
-        if key not in defaults:
-            raise checks.unknown(f"{otype} key", key, ["otype", *defaults])
-        kind = type(defaults[key])
+        if key not in known:
+            raise checks.unknown(f"{otype} key", key, ["otype", *known])
+        kind = type(known[key])
         if kind is int and isinstance(value, float) and value.is_integer():
             value = int(value)
         allowed = {float: (int, float), dict: Mapping, list: (list, tuple)}.get(kind, kind)
         if not isinstance(value, allowed) or isinstance(value, bool) != (kind is bool):  # type: ignore[arg-type]
             raise TypeError(f"{key} of {otype} must be of type {kind.__name__}, got {value!r}")
-        values[key] = value
+        if key not in fixed:
+            values[key] = value
+        elif value != fixed[key]:
+            raise ValueError(f"JSparse implements {key} of {otype} only as {json.dumps(fixed[key])}, got {value!r}")
     return values
+
+
+def _without(config: Config, *keys: str) -> Config:
+    return {key: value for key, value in config.items() if key not in keys}
 
 
 def _shares(nested: list[Any], key: str, total: int) -> list[tuple[int, Config]]:
     """Each nested configuration without `key`, and its share of `total`. One may leave it out and take the rest."""
-    sizes = [count(key, part[key]) if key in _section("Composite's part", part) else 0 for part in nested]
-    rest = total - sum(sizes)
-    if not sizes or sizes.count(0) > 1 or rest < 0 or (rest and 0 not in sizes):
+    sizes = [count(key, part[key], 0) if key in _section("Composite's part", part) else None for part in nested]
+    rest = total - sum(filter(None, sizes))
+    if not sizes or sizes.count(None) > 1 or rest < 0 or (rest and None not in sizes):
         raise ValueError(f"{key} must add up to {total} over a Composite, where one part may omit it, got {sizes}")
-    shares = [(size or rest, {k: v for k, v in part.items() if k != key}) for size, part in zip(sizes, nested)]
+    shares = [(rest if size is None else size, _without(part, key)) for size, part in zip(sizes, nested)]
     return [share for share in shares if share[0]]
 
 
 def _grid(n_input_dims: int, otype: str, config: Config) -> Grid:
-    values = _read(otype, config, {**_defaults(Grid), "type": _GRIDS[otype], "hash": "CoherentPrime"})
+    defaults = {**_defaults(Grid), "type": _GRIDS[otype], "hash": "CoherentPrime"}
+    values = _read(otype, config, {**defaults, **dict.fromkeys(_GRID_WIDTH_KEYS, 0)}, _FIXED_IN_GRIDS)
     checks.choose("hash", values.pop("hash"), ["CoherentPrime"])
+    if len(given := [key for key in ("n_levels", *_GRID_WIDTH_KEYS) if key in config]) > 1:
+        raise ValueError(f"{given[0]} and {given[1]} each set a grid's number of levels: give one of them")
+    for key in _GRID_WIDTH_KEYS:
+        width = values.pop(key)
+        if key in config:
+            values["n_levels"], rest = divmod(width, count("n_features_per_level", values["n_features_per_level"]))
+            if rest:
+                raise ValueError(f"{key} must be a multiple of n_features_per_level, got {width}")
     if "per_level_scale" not in config and checks.member("grid type", values["type"], Storage) == Storage.DENSE:
         ratio = max(_DENSE_RESOLUTION / count("base_resolution", values["base_resolution"]), 1)
         values["per_level_scale"] = ratio ** (1 / max(values["n_levels"] - 1, 1))
     return Grid(n_input_dims, **values)
 
 
+def _composite(n_input_dims: int, config: Config) -> encodings.Composite:
+    values = _read("Composite", config, {"nested": [], "reduction": "Concatenation"})
+    parts, first = [], 0
+    for size, part in _shares(values["nested"], "n_dims_to_encode", count("n_input_dims", n_input_dims)):
+        if (begin := part.get("dims_to_encode_begin", first)) != first:
+            raise ValueError(f"each part reads the next inputs, so dims_to_encode_begin must be {first}, got {begin!r}")
+        parts.append(create_encoding(size, _without(part, "dims_to_encode_begin")))
+        first += size
+    return encodings.Composite(parts, values["reduction"])
+
+
 def create_encoding(n_input_dims: int, config: Config) -> encodings.Encoding:
     otype = _otype("encoding", config, "OneBlob", _ENCODINGS)
+    if (dims := config.get("n_dims_to_encode", n_input_dims)) != n_input_dims:
+        raise ValueError(f"n_dims_to_encode of {otype} must be its number of inputs, {n_input_dims}, got {dims!r}")
+    config = _without(config, "n_dims_to_encode")
     if otype == "Composite":
-        values = _read(otype, config, {"nested": [], "reduction": "Concatenation"})
-        parts = _shares(values["nested"], "n_dims_to_encode", count("n_input_dims", n_input_dims))
-        return encodings.Composite([create_encoding(*part) for part in parts], values["reduction"])
+        return _composite(n_input_dims, config)
     if otype in _GRIDS:
         return _grid(n_input_dims, otype, config)
     maker = getattr(encodings, otype)
@@ -120,7 +163,8 @@ def create_encoding(n_input_dims: int, config: Config) -> encodings.Encoding:
 
 def create_network(n_input_dims: int, n_output_dims: int, config: Config) -> CutlassMLP:
     otype = _otype("network", config, "MLP", _NETWORKS)
-    return _NETWORKS[otype](n_input_dims, n_output_dims, **_read(otype, config, _defaults(CutlassMLP.__init__)))
+    values = _read(otype, config, _defaults(CutlassMLP.__init__), _FIXED_IN_NETWORKS)
+    return _NETWORKS[otype](n_input_dims, n_output_dims, **values)
 
 
 def create_loss(config: Config) -> losses.Loss:
@@ -159,9 +203,11 @@ def create_optimizer(matrices: list[jt.Var], tables: list[jt.Var], config: Confi
         return _composite_optimizer(matrices, tables, config)
     if otype in _WRAPPERS:
         wrapper = getattr(optim, otype)
-        values = _read(otype, config, {**_defaults(wrapper), "nested": {}})
+        precision = {"full_precision": False} if otype == "EMA" else {}
+        values = _read(otype, config, {**_defaults(wrapper), **precision, "nested": {}})
+        values.pop("full_precision", None)  # our average is float32 either way
         return wrapper(create_optimizer(matrices, tables, values.pop("nested")), **values)
-    values = _read(otype, config, _RULES[otype])
+    values = _read(otype, config, _RULES[otype], _FIXED_IN_ADAM if otype == "Adam" else None)
     rate = checks.finite("learning_rate", values.pop("learning_rate"))
     if otype == "SGD":
         return optim.SGD(matrices + tables, rate, weight_decay=values["l2_reg"])
