@@ -13,7 +13,7 @@ from typing import Any, Callable
 
 from jsparse import optim
 from jsparse.fields import checks, encodings, losses
-from jsparse.fields.grid import Grid, Storage
+from jsparse.fields.grid import Grid, Storage, growth_to
 from jsparse.fields.model import TrainableModel
 from jsparse.fields.networks import CutlassMLP, FullyFusedMLP, NetworkWithInputEncoding
 from jsparse.optim.optimizers import FusedOptimizer
@@ -119,8 +119,13 @@ def _shares(nested: list[Any], key: str, total: int) -> list[tuple[int, Config]]
     return [share for share in shares if share[0]]
 
 
-def _grid(n_input_dims: int, otype: str, config: Config) -> Grid:
-    defaults = {**_defaults(Grid), "type": _GRIDS[otype], "hash": "CoherentPrime"}
+def _grid(n_input_dims: int, otype: str, config: Config, float32_scales: bool) -> Grid:
+    defaults = {
+        **_defaults(Grid),
+        "type": _GRIDS[otype],
+        "hash": "CoherentPrime",
+        "float32_scales": bool(float32_scales),
+    }
     values = _read(otype, config, {**defaults, **dict.fromkeys(_GRID_WIDTH_KEYS, 0)}, _FIXED_IN_GRIDS)
     checks.choose("hash", values.pop("hash"), ["CoherentPrime"])
     if len(given := [key for key in ("n_levels", *_GRID_WIDTH_KEYS) if key in config]) > 1:
@@ -132,31 +137,32 @@ def _grid(n_input_dims: int, otype: str, config: Config) -> Grid:
             if rest:
                 raise ValueError(f"{key} must be a multiple of n_features_per_level, got {width}")
     if "per_level_scale" not in config and checks.member("grid type", values["type"], Storage) == Storage.DENSE:
-        ratio = max(_DENSE_RESOLUTION / count("base_resolution", values["base_resolution"]), 1)
-        values["per_level_scale"] = ratio ** (1 / max(values["n_levels"] - 1, 1))
+        base = count("base_resolution", values["base_resolution"])
+        values["per_level_scale"] = growth_to(_DENSE_RESOLUTION, base, values["n_levels"], values["float32_scales"])
     return Grid(n_input_dims, **values)
 
 
-def _composite(n_input_dims: int, config: Config) -> encodings.Composite:
+def _composite(n_input_dims: int, config: Config, float32_scales: bool) -> encodings.Composite:
     values = _read("Composite", config, {"nested": [], "reduction": "Concatenation"})
     parts, first = [], 0
     for size, part in _shares(values["nested"], "n_dims_to_encode", count("n_input_dims", n_input_dims)):
         if (begin := part.get("dims_to_encode_begin", first)) != first:
             raise ValueError(f"each part reads the next inputs, so dims_to_encode_begin must be {first}, got {begin!r}")
-        parts.append(create_encoding(size, _without(part, "dims_to_encode_begin")))
+        parts.append(create_encoding(size, _without(part, "dims_to_encode_begin"), float32_scales))
         first += size
     return encodings.Composite(parts, values["reduction"])
 
 
-def create_encoding(n_input_dims: int, config: Config) -> encodings.Encoding:
+def create_encoding(n_input_dims: int, config: Config, float32_scales: bool = False) -> encodings.Encoding:
+    """An encoding from its section of a configuration. `float32_scales` is the default of each `Grid` in it."""
     otype = _otype("encoding", config, "OneBlob", _ENCODINGS)
     if (dims := config.get("n_dims_to_encode", n_input_dims)) != n_input_dims:
         raise ValueError(f"n_dims_to_encode of {otype} must be its number of inputs, {n_input_dims}, got {dims!r}")
     config = _without(config, "n_dims_to_encode")
     if otype == "Composite":
-        return _composite(n_input_dims, config)
+        return _composite(n_input_dims, config, float32_scales)
     if otype in _GRIDS:
-        return _grid(n_input_dims, otype, config)
+        return _grid(n_input_dims, otype, config, float32_scales)
     maker = getattr(encodings, otype)
     return maker(n_input_dims, **_read(otype, config, _defaults(maker)))
 
@@ -222,11 +228,16 @@ def create_optimizer(matrices: list[jt.Var], tables: list[jt.Var], config: Confi
 
 
 def create_from_config(
-    n_input_dims: int, n_output_dims: int, config: Config | str | os.PathLike[str], dtype: str | None = None
+    n_input_dims: int,
+    n_output_dims: int,
+    config: Config | str | os.PathLike[str],
+    dtype: str | None = None,
+    float32_scales: bool = False,
 ) -> TrainableModel:
     """A model from the sections `encoding`, `network`, `loss` and `optimizer`: in a dict, JSON text or a JSON file.
 
-    JSON may have `//` and `/* */` comments.
+    JSON may have `//` and `/* */` comments. To load parameters that tiny-cuda-nn trained, pass `float32_scales=True`;
+    see `Grid`.
     """
     if isinstance(config, (str, os.PathLike)):
         text = config if isinstance(config, str) and "{" in config else Path(config).read_text("utf-8-sig")
@@ -234,7 +245,7 @@ def create_from_config(
     sections = _read(
         "model", _section("model", config), {name: {} for name in ("encoding", "network", "loss", "optimizer")}
     )
-    loss, encoding = create_loss(sections["loss"]), create_encoding(n_input_dims, sections["encoding"])
+    loss, encoding = create_loss(sections["loss"]), create_encoding(n_input_dims, sections["encoding"], float32_scales)
     network = create_network(encoding.n_output_dims, n_output_dims, sections["network"])
     optimizer = create_optimizer(network.matrices(), list(encoding.parameters()), sections["optimizer"])
     return TrainableModel(NetworkWithInputEncoding(encoding, network), loss, optimizer, dtype)

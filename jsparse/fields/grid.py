@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from enum import Enum
+from functools import partial
 
 import numpy as np
 
@@ -22,7 +23,26 @@ class Storage(Enum):
     HASH, DENSE, TILED = 0, 1, 2
 
 
-def _levels(dims: int, n_levels: int, storage: Storage, hashed_size: int, base: int, growth: float) -> np.ndarray:
+def _float32_scale(base: int, growth: float, level: int) -> np.float32:
+    """`base * growth**level - 1` as tiny-cuda-nn takes it: through a power of two, rounding at every step.
+
+    Where the exact value is a whole number, this one may lie just above it, and the level has one more vertex a side.
+    """
+    exponent = np.float32(level) * np.float32(math.log2(np.float32(growth)))
+    return np.float32(2.0 ** float(exponent)) * np.float32(base) - np.float32(1)
+
+
+def growth_to(finest: int, base: int, n_levels: int, float32_scales: bool) -> float:
+    """The `per_level_scale` that leads from resolution `base` to `finest`."""
+    ratio, steps = max(finest / base, 1), max(n_levels - 1, 1)
+    if not float32_scales:
+        return ratio ** (1 / steps)
+    return math.exp(np.float32(math.log(np.float32(ratio))) / np.float32(steps))
+
+
+def _levels(
+    dims: int, n_levels: int, storage: Storage, hashed_size: int, base: int, growth: float, float32_scales: bool
+) -> np.ndarray:
     if growth < 1 or math.log2(base) + (n_levels - 1) * math.log2(growth) > math.log2(MAX_RESOLUTION):
         raise ValueError(
             "Grid needs per_level_scale >= 1 and a finest resolution of at most 2**30, "
@@ -30,7 +50,7 @@ def _levels(dims: int, n_levels: int, storage: Storage, hashed_size: int, base: 
         )
     levels, first = np.zeros(n_levels, LEVEL), 0
     for level in range(n_levels):
-        scale = np.float32(base * growth**level - 1)
+        scale = _float32_scale(base, growth, level) if float32_scales else np.float32(base * growth**level - 1)
         resolution = math.ceil(scale) + 1
         limit = {Storage.HASH: hashed_size, Storage.TILED: base**dims, Storage.DENSE: 2**31}[storage]
         size = min(-(-(resolution**dims) // 8) * 8, limit)
@@ -49,6 +69,9 @@ class Grid(Encoding):
     `type` is "Hash", "Dense" or "Tiled", and `interpolation` is "Nearest", "Linear" or "Smoothstep". A coordinate
     outside [0, 1] is clamped and gets no gradient; NaN counts as 0.
 
+    `float32_scales` rounds the levels' scales as tiny-cuda-nn does, for tables that were trained there. It can change
+    the size of `table`, so a stored model must be built again with the same value.
+
     On a GPU the gradient of `table` is summed with atomics, so its last bits differ from run to run.
     """
 
@@ -62,6 +85,7 @@ class Grid(Encoding):
         per_level_scale: float = 2.0,
         type: str = "Hash",
         interpolation: str = "Linear",
+        float32_scales: bool = False,
     ) -> None:
         dims, n_levels = (
             checks.between("n_input_dims", n_input_dims, 2, 4),
@@ -69,7 +93,8 @@ class Grid(Encoding):
         )
         features = checks.between("n_features_per_level", n_features_per_level, 1, 256)
         super().__init__(dims, n_levels * features)
-        levels = _levels(
+        self._levels = partial(
+            _levels,
             dims,
             n_levels,
             checks.member("grid type", type, Storage),
@@ -77,6 +102,7 @@ class Grid(Encoding):
             count("base_resolution", base_resolution),
             checks.finite("per_level_scale", per_level_scale),
         )
+        levels = self._levels(float32_scales)
         words = to_var(levels.view(np.int32).reshape(-1, 4)).stop_grad()
         self._layout = GridLayout(levels, words, checks.member("interpolation", interpolation, Interpolation))
         self._shape = (int(levels["size"].sum()), features)
@@ -91,3 +117,8 @@ class Grid(Encoding):
             f"{len(self._layout.levels)}, {self._shape[1]}, jsparse::Interpolation({int(self._layout.interpolation)})"
         )
         return f"jsparse::GridEncoding<{self.n_input_dims}, float>{{{arrays}, {sizes}}}"
+
+
+def own_and_float32_levels(grid: Grid) -> tuple[np.ndarray, np.ndarray]:
+    """The grid's levels, and those that it would have with `float32_scales`. Both are arrays of `LEVEL`."""
+    return grid._layout.levels, grid._levels(True)
