@@ -1,4 +1,4 @@
-"""Weights from TorchSparse, spconv, MinkowskiEngine and dense networks. See docs/porting.md."""
+"""Weights from TorchSparse, spconv, MinkowskiEngine, tiny-cuda-nn and dense networks. See docs/porting.md."""
 
 from jsparse.convert.files import read_state_dict
 from jsparse.convert.layouts import from_dense_weight, to_dense_weight

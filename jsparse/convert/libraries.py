@@ -6,6 +6,7 @@ from jsparse.convert.layouts import from_dense_weight
 from jsparse.convert.library import Library, Stored
 from jsparse.convert.minkowski import Minkowski
 from jsparse.convert.spconv import Spconv, Spconv1, Spconv2
+from jsparse.convert.tiny_cuda_nn import TinyCudaNN
 from jsparse.convert.torchsparse import TorchSparse1, TorchSparse2, TorchSparse2Hashmap
 from jsparse.nn.modules.conv import Conv
 
@@ -26,5 +27,6 @@ LIBRARIES = {
     "spconv-1": Spconv1(),
     "spconv-2": Spconv2(),
     "minkowski": Minkowski(),
+    "tiny-cuda-nn": TinyCudaNN(),
     "dense": Dense(),
 }

@@ -62,9 +62,20 @@ class Library:
     # Keys that hold no weights.
     counters: tuple[str, ...] = ("num_batches_tracked",)
 
+    # What to check when a shape is wrong.
+    shape_advice = ""
+
+    def entries(self, weights: Any) -> Any:
+        """What the caller gave in place of a file, as a checkpoint."""
+        return weights
+
     def fitted(self, layers: Layers, weights: Mapping[str, Any]) -> Library:
         """The rules for one checkpoint, where they depend on what it holds."""
         return self
+
+    def holds_weights(self, key: str, array: Any) -> bool:
+        """Whether it is an error that the model has no use for this entry."""
+        return not key.endswith(self.counters)
 
     def weight(self, conv: Conv) -> Stored:
         return Stored(("weight",), (tuple(conv.weight.shape),))

@@ -17,7 +17,7 @@ from jsparse.nn.modules.conv import Conv
 from jsparse.runtime.arrays import cast, to_var
 from jittor import nn
 
-Weights = Union[str, os.PathLike, Mapping[str, Any]]
+Weights = Union[str, os.PathLike, Mapping[str, Any], np.ndarray]
 Rename = Union[Mapping[str, Optional[str]], Callable[[str], Optional[str]]]
 
 
@@ -60,10 +60,14 @@ def _convert(
 ) -> dict[str, np.ndarray]:
     if library not in LIBRARIES:
         raise ValueError(f"library must be one of {', '.join(map(repr, LIBRARIES))}, got {library!r}")
-    layers, is_file = _layers(model), isinstance(weights, (str, os.PathLike))
-    given = read_state_dict(weights, key) if is_file else select_state_dict(weights, key)  # type: ignore[arg-type]
+    rules, layers = LIBRARIES[library], _layers(model)
+    if isinstance(weights, (str, os.PathLike)):
+        given: Mapping[str, Any] = read_state_dict(weights, key)
+        origin = f"The {library} weights in {weights}"
+    else:
+        given, origin = select_state_dict(rules.entries(weights), key), f"The {library} weights"
     given = _renamed(model, given, rename or {})
-    rules = LIBRARIES[library].fitted(layers, given)
+    rules = rules.fitted(layers, given)
 
     # Several of the model's arrays may come from one of the library's.
     arrays: dict[str, np.ndarray] = {}
@@ -81,14 +85,13 @@ def _convert(
             misfits.append(f"{source}: expected {list(stored.shapes[0])}, got {list(array.shape)}")
         matches.append((target, tuple(var.shape), stored.convert or np.asarray, array))
 
-    unused = [name for name in given if name not in arrays and not name.endswith(rules.counters)]
+    unused = [name for name in given if name not in arrays and rules.holds_weights(name, given[name])]
     problems = {
         "Missing keys": missing,
         "Unexpected keys, which rename= can map or drop": unused,
-        "Wrong shapes": misfits,
+        f"Wrong shapes{rules.shape_advice}": misfits,
         f"Layers whose geometry isn't that of {library}": _remarks(layers, rules.needs, "build it with "),
     }
-    origin = f"The {library} weights in {weights}" if is_file else f"The {library} weights"
     sections = ("\n  ".join([f"\n{title}:", *dict.fromkeys(lines)]) for title, lines in problems.items() if lines)
     if report := "".join(sections):
         raise ValueError(f"{origin} don't fit this model, so nothing was loaded.{report}")
@@ -109,12 +112,12 @@ def load(
 ) -> None:
     """Loads all of `weights` into `model`, or else none, with a `ValueError` that lists everything that doesn't fit.
 
-    `library` is "torchsparse-1.4", "torchsparse-2.1", "spconv", "minkowski" or "dense". "spconv" tells its two layouts
-    apart by their shapes, and "spconv-1" and "spconv-2" name one. "torchsparse-2.1-hashmap" is for a model that ran
-    with `kmap_mode="hashmap"`. A warning lists the layers that fit, but may not compute what the library's did.
+    `library` is "torchsparse-1.4", "torchsparse-2.1", "spconv", "minkowski", "tiny-cuda-nn" or "dense". "spconv" tells
+    its two layouts apart by their shapes, and "spconv-1" and "spconv-2" name one. "torchsparse-2.1-hashmap" is for a
+    model that ran with `kmap_mode="hashmap"`. A warning lists the layers that fit, but may give other results.
 
-    `weights` is a dict of arrays or tensors, or a file for `read_state_dict`, which also explains `key`. Parameters
-    keep their types.
+    `weights` is a dict of arrays or tensors, or a file for `read_state_dict`, which also explains `key`. From
+    tiny-cuda-nn it may also be the flat array of parameters, or a trainer's snapshot. Parameters keep their types.
 
     Layers are matched by name, without the "module." that parallel training puts before every key. `rename` is a
     function from the library's key to the model's, or a dict of prefixes, of which the longest applies. None drops a
