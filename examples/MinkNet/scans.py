@@ -65,10 +65,10 @@ def classes_of(
         raise ValueError(f"the scans have {' and '.join(kinds)} labels, which don't mix: set --labels and --val_labels")
     present: set[int] = set()
     for path in dict.fromkeys(path for scans in groups for path in scans.files):
-        labels = read_points(path, columns).labels
-        if labels is None:
+        cloud = read_points(path, columns)
+        if cloud.labels is None:
             raise ValueError(f"{path} has no labels: if they are a column, name it with --columns")
-        present.update(np.unique(labels).tolist())
+        present.update(np.unique(cloud.labels if cloud.withheld is None else cloud.labels[~cloud.withheld]).tolist())
     ids = sorted(label for label in present if label >= 0 and label not in ignore)
     if not 2 <= len(ids) <= 1000:
         raise ValueError(f"expected 2 to 1,000 different labels in the scans, found {len(ids)}")

@@ -3,11 +3,17 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-ATTRIBUTES = {"colors": (3,), "normals": (3,), "intensity": (), "labels": ()}  # the shape of each one's rows
+from jsparse.data.colors import as_colors
+
+if TYPE_CHECKING:
+    from jsparse.data.formats.las import LasSource
+
+# The shape of each one's rows.
+ATTRIBUTES = {"colors": (3,), "normals": (3,), "intensity": (), "labels": (), "withheld": ()}
 
 
 def numbers(name: str, data: Any) -> np.ndarray:
@@ -39,16 +45,6 @@ def _rows(name: str, data: Any, count: int | None, tail: tuple[int, ...]) -> np.
     return array
 
 
-def _as_colors(colors: np.ndarray) -> np.ndarray:
-    if colors.dtype == np.uint8 or not colors.size:
-        return colors.astype(np.uint8, copy=False)
-    low, high = colors.min(), colors.max()
-    if not (low >= 0 and high <= 65535):
-        raise ValueError(f"colors must run from 0 to 1, to 255 or to 65535, got {low} to {high}")
-    scale = 255 if high <= 1 and colors.dtype.kind == "f" else 1 if high <= 255 else 1 / 257
-    return np.rint(colors * float(scale)).astype(np.uint8)
-
-
 @dataclass(eq=False, repr=False)
 class PointCloud:
     """`xyz` `[N, 3]`, float32 if it came so and otherwise float64. The rest is None where absent:
@@ -56,6 +52,9 @@ class PointCloud:
     `colors` uint8 `[N, 3]` (from floats up to 1, or numbers up to 255 or 65535), `normals` float32 `[N, 3]`,
     `intensity` float32 `[N]`, `labels` int32 `[N]`, and `faces` int32 `[F, 3]`.
     `dropped` lists the points of the file that `read_points` left out, counting from 0.
+    `withheld` bool `[N]` marks the points that a survey counts as deleted, which training leaves out.
+    `las` holds the rest of the LAS or LAZ file that the cloud came from, for `write_points` to put back. It follows
+    `take` and `replace`, until `xyz` is replaced by another number of points.
 
     >>> PointCloud([[0, 0, 0], [1, 2, 3]], labels=[4, 5]).take([1])
     PointCloud(1 points of float64, labels)
@@ -68,6 +67,8 @@ class PointCloud:
     labels: np.ndarray | None = None
     faces: np.ndarray | None = None
     dropped: np.ndarray = field(default_factory=lambda: np.zeros(0, np.int64))
+    withheld: np.ndarray | None = None
+    las: LasSource | None = None
 
     def __post_init__(self) -> None:
         xyz = _rows("xyz", self.xyz, None, (3,))
@@ -75,7 +76,9 @@ class PointCloud:
         for name, array in self.attributes().items():
             array = _rows(name, array, len(xyz), ATTRIBUTES[name])
             if name == "colors":
-                array = _as_colors(array)
+                array = as_colors(array)
+            elif name == "withheld":
+                array = array.astype(bool, copy=False)
             else:
                 array = whole_numbers(name, array) if name == "labels" else array.astype(np.float32, copy=False)
             setattr(self, name, np.ascontiguousarray(array))
@@ -84,6 +87,8 @@ class PointCloud:
             outside = self.faces[(self.faces < 0) | (self.faces >= len(xyz))]
             if outside.size:
                 raise ValueError(f"a face names vertex {outside[0]}, counting from 0, but there are {len(xyz)}")
+        if self.las is not None and len(self.las) != len(xyz):
+            self.las = None
 
     def attributes(self) -> dict[str, np.ndarray]:
         """The per-point arrays that are present, other than `xyz`."""
@@ -102,7 +107,8 @@ class PointCloud:
             faces = places[self.faces]
             faces = faces[(faces >= 0).all(1)]
         arrays = {name: array[rows] for name, array in self.attributes().items()}
-        return self.replace(xyz=self.xyz[rows], faces=faces, **arrays)
+        las = None if self.las is None else self.las.take(rows)
+        return self.replace(xyz=self.xyz[rows], faces=faces, las=las, **arrays)
 
     def centered(self) -> PointCloud:
         """Moved, in float64, so that the median of each axis is 0. Stray returns hardly move a median."""

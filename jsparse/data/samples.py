@@ -42,7 +42,7 @@ def scan_sample(
       "normals", in the order given. Values that aren't finite count as 0.
     - "inverse": int32 `[N]`, each point's row in it. So `predicted[sample["inverse"]]` labels every point.
     - If the cloud has labels, "label": a `SparseTensor` on the same sites of each voxel's commonest label, or -1 if
-      all of them are negative; and "point_label": int32 `[N]`.
+      all of them are negative; and "point_label": int32 `[N]`. Withheld points count as unlabelled in both.
 
     >>> sample = scan_sample(PointCloud([[0, 0, 0], [5, 0, 0], [0.1, 0, 0]], labels=[7, 2, 7]), 1.0, center=False)
     >>> sample["inverse"].tolist(), sample["label"].stored()[0].tolist()
@@ -57,7 +57,8 @@ def scan_sample(
     inverse = np.asarray(x._inverse, np.int32)  # `inverse_mapping` would make a Var of it
     sample: dict[str, Any] = {"input": x, "inverse": inverse}
     if cloud.labels is not None:
-        sample.update(label=x.replace(vote(cloud.labels, inverse, len(x.coords))), point_label=cloud.labels)
+        labels = cloud.labels if cloud.withheld is None else np.where(cloud.withheld, np.int32(-1), cloud.labels)
+        sample.update(label=x.replace(vote(labels, inverse, len(x.coords))), point_label=labels)
     return sample
 
 
