@@ -12,7 +12,7 @@ import numpy as np
 from jsparse.data import modelnet, semantic_kitti
 from jsparse.data.cloud import PointCloud
 from jsparse.data.files import READABLE, read_points
-from jsparse.data.formats import sweep
+from jsparse.data.formats import arrays, sweep
 from jsparse.data.labels import LabelMap, map_labels
 from jsparse.data.samples import PER_POINT, count_channels, scan_sample
 from jsparse.data.seeded import SeededDataset
@@ -51,24 +51,27 @@ class ModelNet40(SeededDataset):
 
 
 def _find_scans(root: Path) -> list[Path]:
-    paths = sorted(
+    files = [
         path
         for path in root.rglob("*")
         if path.suffix.lower() in READABLE
         and path.is_file()
         and not any(part.startswith(".") for part in path.relative_to(root).parts)
-    )
+    ]
+    whole = set(filter(arrays.is_scan_folder, {path.parent for path in files}))
+    paths = sorted({path.parent if path.parent in whole and path.suffix.lower() == ".npy" else path for path in files})
     if not paths:
         raise FileNotFoundError(f"{root} is no folder with scans: expected files that end in {' '.join(READABLE)}")
     return paths
 
 
 class ScanFolder(SeededDataset):
-    """Every file under a folder that `read_points` reads, or a list of files. Hidden files are left out.
+    """Every scan under a folder that `read_points` reads, or a list of scans. Hidden files are left out.
 
     Samples have the "input" and "label" of `scan_sample`, and "path". `per_point` adds "inverse" and "point_label",
     to score points and not voxels. `label_map`, a dict or a function of the array, turns the files' labels into
     classes, with -1 for unlabelled. With `labelled=False` the files need no labels, and samples have none.
+    Withheld points are left out. `per_point` gives every point a row, so there they stay, with the label -1.
     """
 
     def __init__(
@@ -89,7 +92,7 @@ class ScanFolder(SeededDataset):
         self.paths = _find_scans(Path(root)) if isinstance(root, (str, os.PathLike)) else [Path(path) for path in root]
         if not self.paths:
             raise ValueError("expected a folder or a list of scans, got an empty list")
-        if missing := [path for path in self.paths if not path.is_file()]:
+        if missing := [path for path in self.paths if not path.is_file() and not arrays.is_scan_folder(path)]:
             raise FileNotFoundError(f"{len(missing)} of the scans aren't files, such as {missing[0]}")
         self.voxel_size, self.features, self.channels = voxel_sizes(voxel_size), features, count_channels(features)
         self.center, self.label_map, self.labelled = center, label_map, labelled
@@ -101,13 +104,21 @@ class ScanFolder(SeededDataset):
             return None
         if cloud.labels is None:
             raise ValueError("it has no labels: name their column with columns=, or pass labelled=False")
-        return cloud.labels if self.label_map is None else map_labels(cloud.labels, self.label_map)
+        if self.label_map is None:
+            return cloud.labels
+        if cloud.withheld is None:
+            return map_labels(cloud.labels, self.label_map)
+        classes = np.full(len(cloud), -1, np.int32)
+        classes[~cloud.withheld] = map_labels(cloud.labels[~cloud.withheld], self.label_map)
+        return classes
 
     def sample(self, index: int, rng: np.random.Generator) -> dict[str, Any]:
         path = self.paths[index]
-        cloud = read_points(path, self.columns)
+        cloud = read_points(path, self.columns).replace(faces=None, las=None)
+        if cloud.withheld is not None and not self.per_point:
+            cloud = cloud.take(~cloud.withheld)
         try:
-            cloud = (cloud.centered() if self.center else cloud).replace(labels=self._classes(cloud), faces=None)
+            cloud = (cloud.centered() if self.center else cloud).replace(labels=self._classes(cloud))
             cloud = self.augment(cloud, rng) if self.augment else cloud
             sample = scan_sample(cloud, self.voxel_size, self.features, center=False)
         except ValueError as error:

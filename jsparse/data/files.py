@@ -6,18 +6,17 @@ import os
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
 from jsparse.data.atomic import replacing
-from jsparse.data.cloud import PointCloud
+from jsparse.data.cloud import PointCloud, numbers
+from jsparse.data.colors import as_colors
 from jsparse.data.formats import arrays, las, obj, off, pcd, ply, sweep, table
-from jsparse.data.formats.fields import Fields, column_names
+from jsparse.data.formats.fields import Fields, column_names, without_blanks
 
 _SELF_DESCRIBING: dict[str, Callable[[Path], Fields]] = {
-    ".ply": ply.read,
-    ".pcd": pcd.read,
     ".off": off.read,
     ".coff": off.read,
     ".obj": obj.read,
@@ -25,49 +24,64 @@ _SELF_DESCRIBING: dict[str, Callable[[Path], Fields]] = {
     ".laz": las.read,
 }
 _IN_COLUMNS: dict[str, Callable[[Path, list[str] | None], Fields]] = {
+    ".ply": ply.read,
+    ".pcd": pcd.read,
     ".bin": sweep.read,
     ".npy": arrays.read,
     ".npz": arrays.read,
-    **dict.fromkeys((".xyz", ".pts", ".txt", ".csv", ".tsv"), table.read),
+    **dict.fromkeys(table.SUFFIXES, table.read),
 }
-_WRITERS = {".ply": ply.write, ".las": las.write, ".laz": las.write_compressed, ".npz": arrays.write}
+_WRITERS: dict[str, Callable[[BinaryIO, PointCloud], None]] = {
+    ".ply": ply.write,
+    ".las": las.write,
+    ".laz": las.write_compressed,
+    ".npz": arrays.write,
+}
 READABLE = (*_SELF_DESCRIBING, *_IN_COLUMNS)
 
 
-def _finite_cloud(fields: Fields) -> PointCloud:
+def _read_fields(path: Path, columns: str | Sequence[str] | None) -> Fields:
+    suffix, names = path.suffix.lower(), None if columns is None else column_names(columns)
+    if path.is_dir():
+        return arrays.read_folder(path, names)
+    if suffix not in READABLE:
+        raise ValueError(f"the extension must be one of {' '.join(READABLE)}, got {suffix!r}")
+    if names is not None and suffix not in _IN_COLUMNS:
+        raise ValueError(f"columns= is for {' '.join(_IN_COLUMNS)} files, and this format names its own")
+    if not path.stat().st_size:
+        raise ValueError("the file is empty")
+    return _IN_COLUMNS[suffix](path, names) if suffix in _IN_COLUMNS else _SELF_DESCRIBING[suffix](path)
+
+
+def _finite_cloud(path: Path, fields: Fields) -> PointCloud:
     """The other arrays may hold anything at points without a position, so they are checked once those are gone."""
-    whole = PointCloud(fields.pop("xyz"), faces=fields.pop("faces", None))
+    whole = PointCloud(fields.pop("xyz"), faces=fields.pop("faces", None), las=fields.pop("las", None))
     valid = np.isfinite(whole.xyz).all(1)
     for name, array in fields.items():
         if array.shape[:1] != valid.shape:
             raise ValueError(f"there are {len(valid)} points, but {name} has shape {list(array.shape)}")
-    kept = whole if valid.all() else whole.take(valid)
-    return kept.replace(dropped=np.flatnonzero(~valid), **{name: array[valid] for name, array in fields.items()})
+    fields = without_blanks({name: numbers(name, array)[valid] for name, array in fields.items()})
+    if "colors" in fields:
+        fields["colors"] = as_colors(fields["colors"], path)
+    return (whole if valid.all() else whole.take(valid)).replace(dropped=np.flatnonzero(~valid), **fields)
 
 
 def read_points(path: str | os.PathLike[str], columns: str | Sequence[str] | None = None) -> PointCloud:
-    """Reads PLY, PCD, OFF, OBJ, LAS, LAZ, KITTI and nuScenes BIN, NPY, NPZ, and XYZ, PTS, TXT, CSV or TSV.
+    """Reads a scan or a mesh, in the format that the extension of `path` names.
 
-    `columns`, such as "x y z _ label", names the columns of a table, an array or a BIN file; `_` skips one.
-    Points without a finite position are left out with a warning, and listed in `dropped`.
+    Scans are LAS, LAZ, E57, PTX, PLY, PCD, KITTI and nuScenes BIN, NPY, NPZ, a folder of `coord.npy` and its kin, or
+    a table: XYZ, XYZI, XYZN, XYZRGB, PTS, ASC, TXT, CSV or TSV. Meshes are PLY, OFF, OBJ, STL, GLB, GLTF, 3MF or DAE.
+
+    `columns`, such as "x y z _ label", names the columns of a table, an array, or a BIN, PLY or PCD file; `_` skips
+    one. Points without a finite position are left out with a warning, and listed in `dropped`.
     A damaged or ambiguous file raises `ValueError`, with its name.
     """
     path = Path(path)
-    suffix = path.suffix.lower()
-    if path.is_dir():
-        raise IsADirectoryError(f"{path} is a folder: give one of its files, or use ScanFolder")
+    if path.is_dir() and not arrays.is_scan_folder(path):
+        raise IsADirectoryError(f"{path} is a folder with no coord.npy: give one of its files, or use ScanFolder")
     try:
-        if suffix not in READABLE:
-            raise ValueError(f"the extension must be one of {' '.join(READABLE)}, got {suffix!r}")
-        if columns is not None and suffix not in _IN_COLUMNS:
-            raise ValueError(f"columns= is for {' '.join(_IN_COLUMNS)} files, and this format names its own")
-        if not path.stat().st_size:
-            raise ValueError("the file is empty")
         with np.errstate(invalid="ignore", over="ignore"):
-            if suffix in _IN_COLUMNS:
-                cloud = _finite_cloud(_IN_COLUMNS[suffix](path, None if columns is None else column_names(columns)))
-            else:
-                cloud = _finite_cloud(_SELF_DESCRIBING[suffix](path))
+            cloud = _finite_cloud(path, _read_fields(path, columns))
     except ValueError as error:
         raise ValueError(f"{path}: {error}") from error
     if lost := len(cloud.dropped):
@@ -78,7 +92,8 @@ def read_points(path: str | os.PathLike[str], columns: str | Sequence[str] | Non
 def write_points(path: str | os.PathLike[str], cloud: Any, **arrays: Any) -> None:
     """Writes a `PointCloud` or `[N, 3]` positions as PLY, LAS, LAZ or NPZ. A failed write leaves an old file as it was.
 
-    Keywords such as `labels=` and `colors=` add to the cloud's arrays, or stand in for them.
+    Keywords such as `labels=` and `colors=` add to the cloud's arrays, or stand in for them. A cloud from LAS or
+    LAZ, written as either, keeps every dimension, record, scale and offset that wasn't changed; `las=None` drops them.
     """
     path = Path(path)
     writer = _WRITERS.get(path.suffix.lower())

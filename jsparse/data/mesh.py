@@ -11,7 +11,7 @@ from jsparse.data.cloud import PointCloud
 from jsparse.runtime import arguments
 
 
-def triangulate(polygons: Sequence[Any]) -> np.ndarray:
+def triangulate(polygons: Sequence[Any] | np.ndarray) -> np.ndarray:
     """A fan of triangles around each polygon's first corner. Lone points and edges give none.
 
     >>> triangulate([[0, 1, 2, 3], [4, 5]]).tolist()

@@ -1,10 +1,11 @@
-"""NumPy's NPY and NPZ. Nothing is ever unpickled."""
+"""NumPy's NPY and NPZ, and a folder of NPY files that make one scan. Nothing is ever unpickled."""
 
 from __future__ import annotations
 
 import io
 import math
 import zipfile
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import BinaryIO
 
@@ -12,17 +13,19 @@ import numpy as np
 
 from jsparse.data.cloud import PointCloud, numbers
 from jsparse.data.formats.damage import BoundedFile, check_room, library_errors
-from jsparse.data.formats.fields import ASK_FOR_COLUMNS, Fields, from_columns, guess_names
+from jsparse.data.formats.fields import ASK_FOR_COLUMNS, Fields, find_fields, from_columns, warn_of_unread
+from jsparse.data.formats.unnamed import guess_names
 
 _KEYS = {
     "xyz": ("xyz", "points", "pos", "positions", "coords", "coord", "vertices"),
     "colors": ("colors", "color", "colours", "rgb"),
     "normals": ("normals", "normal"),
-    "intensity": ("intensity", "intensities", "remission"),
-    "labels": ("labels", "label"),
+    "intensity": ("intensity", "intensities", "remission", "strength"),
+    "labels": ("labels", "label", "segment", "segment20", "segment200"),  # Pointcept's ScanNet has both of the last
     "faces": ("faces", "triangles"),
 }
 _WIDEST = 64
+_POINTCEPT_POSITIONS = "coord"
 
 
 def parse_npy(raw: bytes) -> np.ndarray:
@@ -43,7 +46,9 @@ def parse_npy(raw: bytes) -> np.ndarray:
 def _from_rows(path: Path, array: np.ndarray, columns: list[str] | None) -> Fields:
     if array.dtype.names and array.ndim == 1:
         names = array.dtype.names
-        return from_columns(columns or names, [array[name] for name in names])
+        fields = from_columns(columns or names, [array[name] for name in names])
+        warn_of_unread(path, () if columns else names, fields)
+        return fields
     if array.ndim != 2 or array.shape[1] < 3 or (columns is None and array.shape[1] > _WIDEST):
         raise ValueError(
             f"expected a row per point, [N, 3 to {_WIDEST}], got shape {list(array.shape)}: "
@@ -52,26 +57,66 @@ def _from_rows(path: Path, array: np.ndarray, columns: list[str] | None) -> Fiel
     return from_columns(columns or guess_names(path, numbers("points", array)), array.T)
 
 
+def _find_keys(names: Iterable[str]) -> dict[str, str]:
+    """The name of the array for each field. Those of one value a point may also be spelled as a column is."""
+    names = list(names)
+    keys = {field: names[places[0]] for field, places in find_fields(names).items() if len(places) == 1}
+    return {**keys, **{field: key for field, spellings in _KEYS.items() for key in spellings[::-1] if key in names}}
+
+
+def _from_arrays(path: Path, names: list[str], load: Callable[[str], bytes], columns: list[str] | None) -> Fields:
+    """Loads only the arrays that have a use."""
+    keys = _find_keys(names)
+    if len(names) == 1 and not keys:
+        keys = {"xyz": names[0]}
+    fields = {field: parse_npy(load(key)) for field, key in keys.items()}
+    for field, places in find_fields(names).items():  # perhaps an array per column
+        if field not in fields:
+            parts = [parse_npy(load(names[place])) for place in places]
+            if any(part.shape != parts[0].shape or part.ndim != 1 for part in parts):
+                shapes = {names[place]: list(part.shape) for place, part in zip(places, parts)}
+                raise ValueError(f"expected a value per point in each column, got shapes {shapes}")
+            fields[field] = np.stack(parts, 1)
+    if "xyz" not in fields:
+        raise ValueError(f"expected an array named one of {', '.join(_KEYS['xyz'])}, got {names[:20]}")
+    if "colors" in fields and fields["colors"].shape[1:] == (4,):
+        fields["colors"] = fields["colors"][:, :3]
+    fields = {**_from_rows(path, fields.pop("xyz"), columns), **fields}
+    warn_of_unread(path, names, fields, "give an array the name of its field to have it read")
+    return fields
+
+
+def _arrays_in(folder: Path) -> dict[str, Path]:
+    return {path.stem.lower(): path for path in sorted(folder.glob("[!.]*.[nN][pP][yY]")) if path.is_file()}
+
+
+def is_scan_folder(folder: Path) -> bool:
+    """Whether the NPY files of a folder are the fields of one scan, as Pointcept saves them."""
+    keys = _find_keys(_arrays_in(folder))
+    return "xyz" in keys and (len(keys) > 1 or keys["xyz"] == _POINTCEPT_POSITIONS)
+
+
+def read_folder(folder: Path, columns: list[str] | None) -> Fields:
+    files = _arrays_in(folder)
+    return _from_arrays(folder, list(files), lambda name: files[name].read_bytes(), columns)
+
+
 def read(path: Path, columns: list[str] | None) -> Fields:
     if path.suffix.lower() == ".npy":
+        held = _find_keys([path.stem.lower()]).keys() - {"xyz"}
+        if held and not columns and is_scan_folder(path.parent):
+            raise ValueError(f"this holds the {held.pop()} of a scan, and no positions: give its folder")
         return _from_rows(path, parse_npy(path.read_bytes()), columns)
-    with library_errors("NPZ"), BoundedFile(path) as file, zipfile.ZipFile(file) as archive:
+    with BoundedFile(path) as file:
+        with library_errors("NPZ"):
+            archive = zipfile.ZipFile(file)
         members = {name.lower().removesuffix(".npy"): name for name in archive.namelist()}
-        keys = {field: key for field, spellings in _KEYS.items() for key in spellings[::-1] if key in members}
-        if len(members) == 1 and not keys:
-            keys = {"xyz": next(iter(members))}
-        if "xyz" not in keys:  # perhaps an array per column
-            keys = {key: key for key in members}
-        stored = {field: archive.read(members[key]) for field, key in keys.items()}
-    if "xyz" not in stored and not stored.keys() >= set("xyz"):
-        raise ValueError(f"expected an array named one of {', '.join(_KEYS['xyz'])}, got {list(members)[:20]}")
-    arrays = {field: parse_npy(raw) for field, raw in stored.items()}
-    if "xyz" not in arrays:
-        rows = {name: array for name, array in arrays.items() if array.ndim == 1}
-        return from_columns(list(rows), list(rows.values()))
-    if "colors" in arrays and arrays["colors"].shape[1:] == (4,):
-        arrays["colors"] = arrays["colors"][:, :3]
-    return {**_from_rows(path, arrays.pop("xyz"), columns), **arrays}
+
+        def load(name: str) -> bytes:
+            with library_errors("NPZ"):
+                return archive.read(members[name])
+
+        return _from_arrays(path, list(members), load, columns)
 
 
 def write(file: BinaryIO, cloud: PointCloud) -> None:

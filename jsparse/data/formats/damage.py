@@ -37,4 +37,5 @@ def library_errors(kind: str) -> Iterator[None]:
     except (KeyboardInterrupt, SystemExit, MemoryError, PermissionError):
         raise
     except BaseException as error:  # a panic in a Rust extension is no `Exception`
-        raise ValueError(f"truncated, damaged or not {kind} ({type(error).__name__}: {error})") from error
+        cause = str(error).partition("\n")[0]  # libE57 goes on with a trace of its own source
+        raise ValueError(f"truncated, damaged or not {kind} ({type(error).__name__}: {cause})") from error

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from jsparse.data.formats.fields import Fields
-from jsparse.data.formats.text import Line, is_count, lines_of, number_rows, quote
+from jsparse.data.formats.text import Line, is_count, lines_of, number_rows, padded_rows, quote
 from jsparse.data.mesh import triangulate
 
 
@@ -29,6 +29,14 @@ def _row(word: str, so_far: int, number: int) -> int:
     if not is_count(word.removeprefix("-")) or not int(word):
         raise ValueError(f"line {number}: expected a vertex number other than 0, got {quote(word)}")
     return int(word) - 1 if int(word) > 0 else so_far + int(word)
+
+
+def _vertex_rows(vertices: list[Line]) -> np.ndarray:
+    """A position may have a weight, or a colour with or without alpha. Each object of a file has its own habit."""
+    widths = {len(text.split()) for _, text in vertices}
+    if len(widths) > 1 and max(widths) > 3:
+        return padded_rows(vertices, (3, 4) if max(widths) == 4 else (3, 6, 7))
+    return number_rows(vertices, max(3, *widths))
 
 
 def read(path: Path) -> Fields:
@@ -52,7 +60,7 @@ def read(path: Path) -> Fields:
     if not vertices:
         raise ValueError("expected lines such as 'v 0 0 0', but found none")
 
-    numbers = number_rows(vertices, max(3, len(vertices[0][1].split())))
+    numbers = _vertex_rows(vertices)
     fields = {"xyz": numbers[:, :3]}
     if numbers.shape[1] >= 6:
         fields["colors"] = numbers[:, 3:6]

@@ -52,6 +52,8 @@ def read(path: Path) -> Fields:
     width = max(3 + 3 * len(extras), len(body[0][1].split()) if points else 0)
     vertices = number_rows(body[:points], width)
     fields = {name: vertices[:, 3 * at : 3 * at + 3] for at, name in enumerate(["xyz", *extras])}
+    if match[1] == "NC":  # MeshLab's keyword, with the colour and its alpha first. The format's own is CNOFF
+        fields.update(colors=vertices[:, 3:6], normals=vertices[:, -3:])
     if faces:
         fields["faces"] = triangulate(_polygons(body[points:]))
     return fields

@@ -7,7 +7,7 @@ import re
 import shutil
 import tempfile
 import warnings
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,115 +16,162 @@ import numpy as np
 from jsparse.data.cloud import PointCloud
 from jsparse.data.extras import require
 from jsparse.data.formats.damage import BoundedFile, check_room, library_errors
-from jsparse.data.formats.fields import PARTS, Fields, from_columns
-from jsparse.data.formats.text import decode, is_count, lines_of, quote, wide_encoding
+from jsparse.data.formats.fields import PARTS, Fields, from_properties
+from jsparse.data.formats.ply_header import Element, Header, parse_header, size_of
+from jsparse.data.formats.text import decode, lines_of, wide_encoding
 from jsparse.data.mesh import triangulate
 
+_Rows = dict[str, np.ndarray]  # of each element, by its name
+
 _CORNERS = ("vertex_indices", "vertex_index")
-_KEYWORDS = ("ply", "format", "element", "property", "end_header")
-_SIZES = {
-    **dict.fromkeys(("short", "ushort", "int16", "uint16"), 2),
-    **dict.fromkeys(("int", "uint", "float", "int32", "uint32", "float32"), 4),
-    **dict.fromkeys(("double", "float64"), 8),
-}
+_LONGEST_HEADER = 2**20
 
 
-def _claims(header: list[list[str]], text: bool) -> tuple[str, int, int]:
-    """The elements in words, their rows, and the fewest bytes that can hold them."""
-    claims, rows, size, count = [], 0, 0, 0
-    for words in header:
-        if words[0] == "element":
-            if len(words) != 3 or not is_count(words[2]):
-                raise ValueError(f"expected 'element NAME COUNT', got {quote(' '.join(words))}")
-            count = int(words[2])
-            claims.append(f"{count} {words[1]} rows")
-            rows += count
-        elif words[0] == "property" and len(words) > 2:
-            size += count * (1 if text else _SIZES.get(words[2] if words[1] == "list" else words[1], 1))
-    return " and ".join(claims), rows, max(size, rows)
-
-
-def _joined(header: list[list[str]]) -> str:
-    return "".join(" ".join(words) + "\n" for words in header)
-
-
-def _read_text(plyfile: Any, path: Path, header: list[list[str]], header_lines: int) -> Any:
-    lines = [text for _, text in lines_of(path.read_bytes())[header_lines:] if not text.lstrip().startswith("#")]
-    body, (claim, rows, size) = "\n".join(lines), _claims(header, True)
-    check_room(claim, rows, len(lines), "lines")
-    check_room(claim, size, len(body))
-    if len(lines) > rows:
-        raise ValueError(f"the header claims {claim}, but {len(lines)} lines follow it")
-    # Text may hold more than its declared type, which would round or wrap it: survey coordinates are often "float".
-    head = re.sub(r"(?m)^property (?:float|uint)(?:32)? ", "property double ", _joined(header))
-    head = re.sub(r"(?m)^property u?(?:char|short|int8|int16) ", "property int ", head)
-    with library_errors("PLY"), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", ".*no data")  # an empty list
-        return plyfile.PlyData.read(io.StringIO(head + (body if "." in body else body.replace(",", "."))))
-
-
-def _read_binary(plyfile: Any, file: BinaryIO) -> Any:
-    """Triangles can be mapped from the file. Other polygons have to be read one by one."""
-
-    def attempt(lengths: dict[str, Any]) -> Any:
-        with BoundedFile(file.fileno()) as stream:
-            stream.seek(0)
-            return plyfile.PlyData.read(stream, known_list_len=lengths)
-
-    with library_errors("PLY"):
-        with suppress(plyfile.PlyElementParseError):
-            return attempt({"face": dict.fromkeys(_CORNERS, 3)})
-        return attempt({})
-
-
-def _fields(data: Any) -> Fields:
-    if "vertex" not in data:
-        raise ValueError(f"expected an element 'vertex', got {[element.name for element in data]}")
-    vertices = data["vertex"].data
-    names = [name for name in vertices.dtype.names if vertices.dtype[name].kind != "O"]
-    fields = from_columns(names, [np.asarray(vertices[name]) for name in names])
+def _polygons(rows: _Rows) -> np.ndarray | None:
+    faces = rows.get("face")
     for name in _CORNERS:
-        if "face" in data and data["face"].count and name in data["face"].data.dtype.names:
-            polygons = data["face"].data[name]
-            if polygons.ndim == 1 and polygons.dtype.kind != "O":
+        if faces is not None and len(faces) and name in (faces.dtype.names or ()):
+            if faces[name].ndim == 1 and faces[name].dtype.kind != "O":
                 raise ValueError(f"expected {name} to be a list, got one number per face")
-            fields["faces"] = np.array(triangulate(polygons))
-    return fields
+            return faces[name]
+    return None
 
 
-def read(path: Path) -> Fields:
-    plyfile, size = require("plyfile", "Reading PLY"), path.stat().st_size
+def _warn_of_faces(path: Path, error: ValueError) -> None:
+    cause = error.__cause__ or error
+    warnings.warn(f"{path}: the faces don't match the header, so only the points are read ({cause})", stacklevel=2)
+
+
+def _read_text(plyfile: Any, path: Path, header: Header) -> _Rows:
+    """A row is a line, so each element is read alone, and a fault in one doesn't reach the others."""
+    body = lines_of(path.read_bytes())[len(lines_of(header.raw)) :]
+    lines = [text for _, text in body if not text.lstrip().startswith("#")]
+    claimed = sum(element.rows for element in header.elements)
+    check_room(header.claim, claimed, len(lines), "lines")
+    check_room(header.claim, header.fewest_bytes(), sum(map(len, lines)) + len(lines))
+    if len(lines) > claimed:
+        raise ValueError(f"the header claims {header.claim}, but {len(lines)} lines follow it")
+    rows, end = {}, 0
+    for element in header.elements:
+        start, end = end, end + element.rows
+        if element.name not in ("vertex", "face"):
+            continue
+        # Text may hold more than its declared type, which would round or wrap it: survey coordinates are often "float".
+        head = re.sub(r"(?m)^property (?:float|uint)(?:32)? ", "property double ", header.strict([element]))
+        head = re.sub(r"(?m)^property u?(?:char|short|int8|int16) ", "property int ", head)
+        text = "\n".join(lines[start:end])
+        try:
+            with library_errors("PLY"), warnings.catch_warnings():
+                warnings.filterwarnings("ignore", ".*no data")  # an empty list
+                stream = io.StringIO(head + (text if "." in text else text.replace(",", ".")))
+                rows[element.name] = plyfile.PlyData.read(stream)[element.name].data
+        except ValueError as error:
+            if element.name == "vertex":
+                raise
+            _warn_of_faces(path, error)
+    return rows
+
+
+def _parse_binary(plyfile: Any, file: BinaryIO, header: Header, elements: list[Element]) -> tuple[_Rows, bytes]:
+    """Reads the body as these elements, and gives the bytes that are left too."""
+
+    def attempt(source: BinaryIO, lengths: dict[str, Any]) -> tuple[_Rows, bytes]:
+        with BoundedFile(source.fileno()) as stream:
+            stream.seek(0)
+            data = plyfile.PlyData.read(stream, known_list_len=lengths)
+            return {element.name: element.data for element in data}, stream.read(max(0, stream.size - stream.tell()))
+
+    with ExitStack() as stack:
+        source, head = file, header.strict(elements).encode()
+        if re.sub(rb"(?m)^(?:comment|obj_info) [ -~]*\n", b"", header.raw) != head:
+            source = stack.enter_context(tempfile.TemporaryFile())  # plyfile is fast only on a real file
+            source.write(head)
+            file.seek(len(header.raw))
+            shutil.copyfileobj(file, source)
+            source.flush()
+        with library_errors("PLY"):
+            # Triangles can be mapped from the file. Other polygons have to be read one by one.
+            with suppress(plyfile.PlyElementParseError):
+                return attempt(source, {"face": dict.fromkeys(_CORNERS, 3)})
+            return attempt(source, {})
+
+
+def _has_no_lists(header: Header) -> bool:
+    return all(len(types) == 1 for element in header.elements if element.rows for types, _ in element.properties)
+
+
+def _has_sound_faces(rows: _Rows) -> bool:
+    polygons = _polygons(rows)
+    return polygons is not None and all(
+        len(set(corners)) >= 3 and 0 <= min(corners) <= max(corners) < len(rows["vertex"]) for corners in polygons
+    )
+
+
+def _vertices_alone(plyfile: Any, file: BinaryIO, header: Header) -> _Rows | None:
+    """Of a file whose faces failed, unless it is truncated or its vertices are at fault.
+
+    The first face is sound only if the vertices end where they should, and the others need a triangle's room each.
+    """
+    if [element.name for element in header.elements[:2]] != ["vertex", "face"]:
+        return None
+    vertex, face = header.elements[:2]
+    with suppress(ValueError):
+        rows, rest = _parse_binary(plyfile, file, header, [vertex, Element("face", 1, face.properties[:1])])
+        if _has_sound_faces(rows):
+            length, corner = map(size_of, face.properties[0].types)
+            if len(rest) >= (face.rows - 1) * (length + 3 * corner):
+                return {"vertex": rows["vertex"]}
+    return None
+
+
+def _read_binary(plyfile: Any, path: Path, file: BinaryIO, header: Header) -> _Rows:
+    check_room(header.claim, header.fewest_bytes(), path.stat().st_size - len(header.raw))
+    try:
+        rows, rest = _parse_binary(plyfile, file, header, header.elements)
+        if rest.strip(b"\0\r\n"):
+            # Rows that are longer than the header says leave a byte each at least, and all but the first are scrambled.
+            message = f"the header claims {header.claim}, but {len(rest)} more bytes follow them"
+            if not (len(rest) < len(rows["vertex"]) if _has_no_lists(header) else _has_sound_faces(rows)):
+                raise ValueError(f"{message}: its counts or properties are wrong")
+            warnings.warn(f"{path}: {message}, which are skipped", stacklevel=2)
+        return rows
+    except ValueError as error:
+        if (vertices := _vertices_alone(plyfile, file, header)) is None:
+            raise
+        _warn_of_faces(path, error)
+        return vertices
+
+
+def _read_rows(plyfile: Any, path: Path, file: BinaryIO, header: Header) -> _Rows:
+    return _read_text(plyfile, path, header) if header.is_text else _read_binary(plyfile, path, file, header)
+
+
+def read(path: Path, columns: list[str] | None) -> Fields:
+    plyfile = require("plyfile", "Reading PLY")
     with open(path, "rb") as file:
-        raw = file.read(2**20)
-        if wide_encoding(raw):
-            raw = decode(raw + file.read()).encode()
-        # A binary body may start with a line feed, so a carriage return takes one along only if the first line's did.
-        ending = rb"\r" if re.match(rb"[^\r\n]*\r(?!\n)", raw) else rb"\r?\n"
-        end = re.search(rb"(?i)[\r\n][ \t]*end_header[ \t]*(?:" + ending + rb"|\Z)", raw)
-        lines = [text.lower().split() for _, text in lines_of(raw[: end.end()])] if end else []
-        if end is None or ["ply"] not in lines:
-            raise ValueError("expected a header from 'ply' to 'end_header': the file is truncated or isn't PLY")
-        header = [words for words in lines[lines.index(["ply"]) :] if words[0] in _KEYWORDS]
-        if any(words[:2] == ["format", "ascii"] for words in header):
-            return _fields(_read_text(plyfile, path, header, len(lines)))
-
-        claim, _, needed = _claims(header, False)
-        check_room(claim, needed, size - end.end())
-        tidy = _joined(header).encode()
-        if re.sub(rb"(?m)^(?:comment|obj_info) [ -~]*\n", b"", raw[: end.end()]) == tidy:
-            return _fields(_read_binary(plyfile, file))
-        with tempfile.TemporaryFile() as copy:  # plyfile is fast only on a real file
-            copy.write(tidy)
-            file.seek(end.end())
-            shutil.copyfileobj(file, copy)
-            copy.flush()
-            return _fields(_read_binary(plyfile, copy))
+        start = file.read(_LONGEST_HEADER)
+        header = parse_header(decode(start + file.read()).encode() if wide_encoding(start) else start)
+        try:
+            rows = _read_rows(plyfile, path, file, header)
+        except ValueError as error:
+            if (packed := header.with_packed_colors()) is None:
+                raise
+            try:
+                rows = _read_rows(plyfile, path, file, packed)
+            except ValueError:
+                raise error from error.__cause__
+    vertices = rows["vertex"]
+    names = [name for name in vertices.dtype.names or () if vertices.dtype[name].kind != "O"]
+    fields = from_properties(path, names, [np.asarray(vertices[name]) for name in names], columns)
+    if (polygons := _polygons(rows)) is not None:
+        fields["faces"] = np.array(triangulate(polygons))
+    return fields
 
 
 def write(file: BinaryIO, cloud: PointCloud) -> None:
     plyfile = require("plyfile", "Writing PLY")
     columns = {
-        part: column
+        part: column.astype(np.uint8) if column.dtype == bool else column
         for name, array in {"xyz": cloud.xyz, **cloud.attributes()}.items()
         for part, column in zip(PARTS[name], array.T if array.ndim == 2 else [array])
     }

@@ -1,9 +1,7 @@
-"""XYZ, PTS, TXT and CSV: a point per line, below any titles, a count and a header."""
+"""XYZ, PTS, ASC, TXT, CSV and the like: a point per line, below any titles, a count and a header."""
 
 from __future__ import annotations
 
-import csv
-import re
 import warnings
 from collections import Counter
 from collections.abc import Sequence
@@ -12,45 +10,25 @@ from pathlib import Path
 import numpy as np
 
 from jsparse.data.formats.damage import check_room
-from jsparse.data.formats.fields import (
-    ASK_FOR_COLUMNS,
-    UNIT,
-    Fields,
-    find_parts,
-    from_columns,
-    guess_names,
-    has_positions,
-)
+from jsparse.data.formats.fields import ASK_FOR_COLUMNS, Fields, find_parts, from_columns, warn_of_unread
+from jsparse.data.formats.headings import check_titles, header_names
 from jsparse.data.formats.text import (
-    SPREADSHEET_ERROR,
     Line,
     cells_to_numbers,
+    is_comment,
     is_count,
     is_number,
-    lines_of,
     plain_numbers,
     quote,
+    records_of,
+    split_cells,
 )
+from jsparse.data.formats.unnamed import SPELLED_OUT, guess_names
 
+SUFFIXES = (".xyz", *SPELLED_OUT, ".pts", ".asc", ".txt", ".csv", ".tsv")
 _DELIMITERS = (";", "|", None, "\t", ",")  # None is any white space
 _HEAD = 200  # lines that are searched for the header and the layout
 _PADDING = ' \t,;|"'
-
-
-def _split(text: str, delimiter: str | None) -> list[str]:
-    if '"' not in text:
-        return [cell.strip() for cell in text.split(delimiter)]
-    if delimiter is None:
-        text = " ".join(text.split())
-    try:
-        return [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter or " ", skipinitialspace=True))]
-    except csv.Error as error:
-        raise ValueError(f"can't split {quote(text)}: {error}") from None
-
-
-def _is_comment(text: str) -> bool:
-    text = text.lstrip(' \t"')
-    return text.startswith(("#", "//", "%", "```")) and not SPREADSHEET_ERROR.match(text)
 
 
 def _count(text: str) -> int | None:
@@ -59,18 +37,11 @@ def _count(text: str) -> int | None:
     return int(word) if is_count(word) else None
 
 
-def _names(text: str) -> tuple[list[str], str | None] | None:
-    """The names and their delimiter, if this line is a header."""
-    text = UNIT.sub("", re.sub(r"^\s*(?:#+|//|%) *", "", text))
-    splits = [(_split(text, delimiter), delimiter) for delimiter in (";", "|", "\t", ",", None)]
-    return next((split for split in splits if has_positions(split[0])), None)
-
-
 def _layout(text: str, delimiters: Sequence[str | None]) -> tuple[str | None, int] | None:
     """The delimiter that makes most sense of a line and the number of cells, if that gives three numbers."""
     options = []
     for rank, delimiter in enumerate(delimiters):
-        cells = _split(text, delimiter)
+        cells = split_cells(text, delimiter)
         found = sum(map(is_number, cells))
         if found >= 3:
             options.append((sum(map(bool, cells)) - found, rank, len(cells)))
@@ -84,13 +55,13 @@ def _is_data(text: str, delimiter: str | None, width: int) -> bool:
     """Damaged rows count too, so that they get an error and aren't skipped as titles."""
     if delimiter is None and "\t" in text and _is_data(text, "\t", width):
         return True
-    numeric = [is_number(cell) for cell in _split(text, delimiter)]
-    return not _is_comment(text) and sum(numeric) >= 2 and (all(numeric[:2]) or len(numeric) == width)
+    numeric = [is_number(cell) for cell in split_cells(text, delimiter)]
+    return not is_comment(text) and sum(numeric) >= 2 and (all(numeric[:2]) or len(numeric) == width)
 
 
 def _needs_tabs(head: Sequence[str]) -> bool:
     """Whether splitting at any white space would lose blank cells, or cut up numbers like 1 234.5."""
-    rows = [_split(text, "\t") for text in head if not _is_comment(text)]
+    rows = [split_cells(text, "\t") for text in head if not is_comment(text)]
     rows = [row for row in rows if sum(map(is_number, row)) >= 2]
     cells = [cell for row in rows for cell in row if cell]
     if len(set(map(len, rows))) != 1 or len(rows[0]) < 3 or not all(map(is_number, cells)):
@@ -104,31 +75,25 @@ def _find_rows(lines: Sequence[Line]) -> tuple[int, list[str] | None, str | None
     """Where the rows start, the names of their columns if there is a header, and their delimiter."""
     head = [text for _, text in lines[:_HEAD]]
     delimiters = ("\t",) if _needs_tabs(head) else _DELIMITERS
-    layouts = Counter(filter(None, (_layout(text, delimiters) for text in reversed(head) if not _is_comment(text))))
+    layouts = Counter(filter(None, (_layout(text, delimiters) for text in reversed(head) if not is_comment(text))))
     if not layouts:
         example = f": line {lines[-1][0]} is {quote(lines[-1][1])}" if lines else ""
         raise ValueError(f"expected rows of 3 or more numbers within the first {_HEAD} lines, but found none{example}")
     delimiter, width = layouts.most_common(1)[0][0]
     start = next((place for place, text in enumerate(head) if _is_data(text, delimiter, width)), len(head))
     for place in reversed(range(start)):
-        header = _names(head[place])
-        # A title may mention x, y and z too.
-        if header is None or (header[1] is None and len(header[0]) > width):
+        header = header_names(head[place], width, in_prose=all(map(_count, head[place + 1 : start])))
+        if header is None:
             continue
         names, between = header
-        if between == "\t" and len(names) == len(_split(head[min(start, len(head) - 1)], "\t")):
+        if between == "\t" and len(names) == len(split_cells(head[min(start, len(head) - 1)], "\t")):
             delimiter = "\t"
         # Rows of units, or of anything else without a number, may follow the header.
-        start = next((at for at in range(place + 1, start) if any(map(is_number, _split(head[at], delimiter)))), start)
+        start = next(
+            (at for at in range(place + 1, start) if any(map(is_number, split_cells(head[at], delimiter)))), start
+        )
         return start + (_count(head[min(start, len(head) - 1)]) is not None), names, delimiter
     return start, None, delimiter
-
-
-def _check_not_a_header(line: Line, delimiter: str | None, width: int) -> None:
-    """Refuses a last title that looks like names for the columns, as their order is then unknown."""
-    cells = _split(line[1], delimiter)
-    if len(cells) == width and (len(find_parts(cells).keys() & set("xyz")) == 2 or (delimiter and all(cells[1:]))):
-        raise ValueError(f"line {line[0]}: expected columns x, y and z, got {quote(line[1])}; {ASK_FOR_COLUMNS}")
 
 
 def _without_counts(titles: Sequence[Line], body: list[Line], path: Path) -> list[Line]:
@@ -144,41 +109,46 @@ def _without_counts(titles: Sequence[Line], body: list[Line], path: Path) -> lis
     return rows
 
 
+def _filled(row: Sequence[str]) -> int:
+    """The number of cells up to the last that isn't blank."""
+    return max((place + 1 for place, cell in enumerate(row) if cell), default=0)
+
+
 def _cells(body: Sequence[Line], delimiter: str | None, names: Sequence[str] | None) -> list[list[str]]:
     """Rows of equal length. Blank cells past the last column are trimmed."""
-    rows = [_split(text, delimiter) for _, text in body]
-    filled = [max((place + 1 for place, cell in enumerate(row) if cell), default=0) for row in rows]
+    rows = [split_cells(text, delimiter) for _, text in body]
+    filled = list(map(_filled, rows))
     width = len(names) if names else Counter(filled[:_HEAD]).most_common(1)[0][0]
     for (number, text), row, used in zip(body, rows, filled):
         if len(row) < width or used > width:
             cause = "is the file truncated?" if used < width else "a column has no name"
             if used > width and delimiter == ",":
                 cause += ", or commas are both delimiters and decimal marks: save the file with decimal points"
+            if names and number == body[0][0]:
+                cause += f" If the names are wrong, {ASK_FOR_COLUMNS}" if used < width else f"; or {ASK_FOR_COLUMNS}"
             raise ValueError(f"line {number}: expected {width} values, got {used} in {quote(text)}; {cause}")
     return [row[:width] for row in rows]
 
 
-def _without_blanks(fields: Fields) -> Fields:
-    """A column with no values counts as absent, and a point with no label as unlabelled."""
-    fields = {name: array for name, array in fields.items() if name == "xyz" or not np.isnan(array).all(0).any()}
-    if "labels" in fields:
-        fields["labels"] = np.where(np.isnan(fields["labels"]), -1, fields["labels"])
-    return fields
-
-
 def read(path: Path, columns: list[str] | None) -> Fields:
-    lines = [line for line in lines_of(path.read_bytes()) if line[1].strip(_PADDING)]
+    lines = [line for line in records_of(path.read_bytes()) if line[1].strip().strip(_PADDING)]
+    if {text.lower().split()[0] for _, text in lines[:2]} == {"ncols", "nrows"}:
+        raise ValueError(
+            "this is an Esri grid of heights, with no row per point: convert it with gdal_translate -of XYZ"
+        )
     start, header, delimiter = _find_rows(lines)
-    titles, repeats = lines[:start], {text for _, text in lines[:start] if header and _names(text)}
-    body = [line for line in lines[start:] if not _is_comment(line[1]) and line[1] not in repeats]
+    titles = lines[:start]
+    repeats = {text for _, text in titles if header and header_names(text, len(header))}
+    body = [line for line in lines[start:] if not is_comment(line[1]) and line[1] not in repeats]
     body = _without_counts(titles, body, path)
     if not body:
         raise ValueError("expected rows of numbers below the header, but found none")
     while header and not header[-1]:
         header.pop()
     names = columns or header
-    if names is None and titles and not _is_comment(titles[-1][1]):
-        _check_not_a_header(titles[-1], delimiter, len(_split(body[0][1], delimiter)))
+    if names is None:
+        width = max(_filled(split_cells(text, delimiter)) for _, text in body[:_HEAD])
+        check_titles(path, titles, delimiter, width)
 
     numbers = plain_numbers(body, delimiter)
     if numbers is None or (names and len(names) != numbers.shape[1]):
@@ -188,11 +158,15 @@ def read(path: Path, columns: list[str] | None) -> Fields:
             names = [names[place] for place in wanted]
         else:
             wanted = [place for place, column in enumerate(zip(*rows)) if any(column)]
-        numbers = cells_to_numbers([[row[place] for place in wanted] for row in rows], body, delimiter)
+        remedy = "" if columns else f"; to skip its column, {ASK_FOR_COLUMNS}"
+        numbers = cells_to_numbers([[row[place] for place in wanted] for row in rows], body, delimiter, remedy)
     if numbers.shape[1] < 3:
         raise ValueError(f"line {body[0][0]}: expected 3 or more numbers, got {quote(body[0][1])}")
     numbered = body[0][1] == ",".join(map(str, range(numbers.shape[1])))  # pandas' header for unnamed columns
     if numbered and not titles and np.any(numbers % 1 > 0):
         warnings.warn(f"{path}: line {body[0][0]} numbers the columns, and is skipped", stacklevel=2)
         numbers = numbers[1:]
-    return _without_blanks(from_columns(names or guess_names(path, numbers), numbers.T))
+    fields = from_columns(names or guess_names(path, numbers), numbers.T)
+    if header and not columns:
+        warn_of_unread(path, header, fields)
+    return fields

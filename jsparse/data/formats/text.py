@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import codecs
+import csv
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 
 import numpy as np
@@ -19,14 +20,17 @@ _MARKS = (
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
 _STAND_INS = {"\r\n": "\n", "\r": "\n", "\x1a": "", "\ufeff": "", "\u200b": "", "\u2212": "-"}
-SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:DIV/0|VALUE|REF|NUM|NULL)!)", re.IGNORECASE)
+_SPREADSHEET_ERROR = re.compile(r"#(?:N/A|NAME\?|(?:DIV/0|VALUE|REF|NUM|NULL)!)", re.IGNORECASE)
 _MISSING = re.compile(
-    rf"|n/?a|null|none|[-+]?(?:1\.#(?:qnan|ind|inf)0*|nan\(\w*\))|{SPREADSHEET_ERROR.pattern}", re.IGNORECASE
+    rf"|n/?a|null|none|[-+]?(?:1\.#(?:qnan|ind|inf)0*|nan\(\w*\))|{_SPREADSHEET_ERROR.pattern}", re.IGNORECASE
 )
 _GROUPED = {
     decimal: re.compile(rf"[-+]?[1-9]\d{{0,2}}(?:[{other} '\u2019]\d{{3}})+(?:[{decimal}]\d+)?")
     for decimal, other in (".,", ",.")
 }
+# A whole cell in quotes. A quote within a cell, as in 12" pipe, opens nothing.
+_QUOTED_CELL = re.compile(r'(?<![^\s,;|])"[^"]*(?:""[^"]*)*"(?![^\s,;|])')
+_INNER_BREAK = "\0"  # stands for a line break within quotes, and no decoded text has it
 
 
 def wide_encoding(raw: bytes) -> str | None:
@@ -59,6 +63,34 @@ def lines_of(raw: bytes, comment: str | None = None) -> list[Line]:
     if comment:
         lines = [line.partition(comment)[0] for line in lines]
     return [(number, line) for number, line in enumerate(lines, 1) if line and not line.isspace()]
+
+
+def records_of(raw: bytes) -> list[Line]:
+    """The lines of a table. A cell in quotes may span several, which then count as one, with the first's number."""
+    text = decode(raw)
+    if '"' not in text:
+        return list(enumerate(text.split("\n"), 1))
+    records, number = [], 1
+    for record in _QUOTED_CELL.sub(lambda cell: cell[0].replace("\n", _INNER_BREAK), text).split("\n"):
+        records.append((number, record.replace(_INNER_BREAK, " ")))
+        number += 1 + record.count(_INNER_BREAK)
+    return records
+
+
+def split_cells(text: str, delimiter: str | None) -> list[str]:
+    if '"' not in text:
+        return [cell.strip() for cell in text.split(delimiter)]
+    if delimiter is None:
+        text = " ".join(text.split())
+    try:
+        return [cell.strip() for cell in next(csv.reader([text], delimiter=delimiter or " ", skipinitialspace=True))]
+    except csv.Error as error:
+        raise ValueError(f"can't split {quote(text)}: {error}") from None
+
+
+def is_comment(text: str) -> bool:
+    text = text.lstrip(' \t"')
+    return text.startswith(("#", "//", "%", "```")) and not _SPREADSHEET_ERROR.match(text)
 
 
 def quote(text: str) -> str:
@@ -113,14 +145,16 @@ def _decimal_mark(rows: Sequence[Sequence[str]], lines: Sequence[Line], delimite
     return next(iter(seen), ".")
 
 
-def cells_to_numbers(rows: Sequence[Sequence[str]], lines: Sequence[Line], delimiter: str | None = None) -> np.ndarray:
+def cells_to_numbers(
+    rows: Sequence[Sequence[str]], lines: Sequence[Line], delimiter: str | None = None, remedy: str = ""
+) -> np.ndarray:
     """Rows of equal length as float64. Blank cells and the usual words for a missing value become NaN."""
     decimal = _decimal_mark(rows, lines, delimiter) if any("," in cell for row in rows for cell in row) else "."
     numbers = np.empty((len(rows), len(rows[0]) if rows else 0))
     for place, row in enumerate(rows):
         values = [_number(cell, decimal) for cell in row]
         if None in values:
-            raise ValueError(f"line {lines[place][0]}: expected a number, got {quote(row[values.index(None)])}")
+            raise ValueError(f"line {lines[place][0]}: expected a number, got {quote(row[values.index(None)])}{remedy}")
         numbers[place] = values
     return numbers
 
@@ -148,3 +182,19 @@ def number_rows(lines: Sequence[Line], width: int) -> np.ndarray:
         if len(row) != width:
             raise ValueError(f"line {number}: expected {width} values, got {len(row)} in {quote(text)}")
     return cells_to_numbers(rows, lines).reshape(len(lines), width)
+
+
+def padded_rows(lines: Sequence[Line], widths: Collection[int]) -> np.ndarray:
+    """As `number_rows`, but each line may have any of the `widths`. The shorter ones end in NaN."""
+    numbers = plain_numbers(lines)
+    if numbers is not None and numbers.shape[1] in widths:
+        return numbers
+    counts = np.array([len(text.split()) for _, text in lines], int)
+    for (number, text), count in zip(lines, counts.tolist()):
+        if count not in widths:
+            wanted = " or ".join(map(str, widths))
+            raise ValueError(f"line {number}: expected {wanted} values, got {count} in {quote(text)}")
+    width = counts.max(initial=min(widths))
+    return number_rows(
+        [(number, text + " nan" * (width - count)) for (number, text), count in zip(lines, counts)], width
+    )
