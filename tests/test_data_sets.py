@@ -1,11 +1,13 @@
 """Samples and data sets, alone and in Jittor's loader."""
 
 import multiprocessing
+import runpy
 from itertools import islice
 
 import h5py
 import numpy as np
 import pytest
+from helpers import ROOT
 from numpy.testing import assert_allclose, assert_array_equal
 
 from jsparse.data import (
@@ -93,6 +95,31 @@ def test_a_batch_labels_every_point(scans):
     assert_array_equal(batch["label"].stored()[0][inverse, 0], wanted)
     assert_array_equal(batch["input"].stored()[1][inverse, 0], np.repeat(range(4), 100))
     assert np.abs(batch["input"].stored()[0]).max() < 5
+
+
+def test_a_folder_for_each_scan(tmp_path):
+    for label, name in enumerate(("train/room 1", "train/room.2")):
+        (tmp_path / name).mkdir(parents=True)
+        for key, array in {"coord": np.eye(3), "color": np.full((3, 3), 51), "segment": np.full(3, label)}.items():
+            np.save(tmp_path / name / key, array)
+    np.save(tmp_path / "train/whole.npy", np.eye(3))
+    dataset = ScanFolder(tmp_path, 0.5, features=["colors"])
+    assert [path.name for path in dataset.paths] == ["room 1", "room.2", "whole.npy"]
+    assert_allclose(dataset[1]["input"].stored()[0], np.full((3, 3), 0.2))
+    for root in (dataset.paths[1], dataset.paths[1:2]):
+        assert ScanFolder(root, 0.5)[0]["label"].stored()[0].tolist() == [[1]] * 3
+
+
+def test_withheld_points_are_left_out_of_training(tmp_path):
+    cloud = PointCloud([[0, 0, 0]] * 3 + [[9, 0, 0]], labels=[2, 7, 7, 7], withheld=[False, True, True, True])
+    sample = scan_sample(cloud, 1)
+    assert (sample["label"].stored()[0].tolist(), sample["point_label"].tolist()) == ([[2], [-1]], [2, -1, -1, -1])
+    write_points(tmp_path / "a.las", cloud)
+    assert ScanFolder(tmp_path, 1, label_map={2: 0})[0]["label"].stored()[0].tolist() == [[0]]
+    assert ScanFolder(tmp_path, 1, label_map={2: 0}, per_point=True)[0]["point_label"].tolist() == [0, -1, -1, -1]
+    write_points(tmp_path / "b.las", cloud, labels=[3, 7, 7, 7])
+    example = runpy.run_path(str(ROOT / "examples/MinkNet/scans.py"))
+    assert example["classes_of"]([example["find"]([tmp_path], "train", None)], [], None)[0].ids == [2, 3]
 
 
 @pytest.mark.parametrize("workers", [0, 2])

@@ -1,130 +1,193 @@
-"""LAS and LAZ, through laspy."""
+"""LAS and LAZ: from a file's dimensions to a cloud's fields, and the changed ones back."""
 
 from __future__ import annotations
 
-import struct
 import warnings
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from jsparse.data.cloud import PointCloud
-from jsparse.data.extras import require
-from jsparse.data.formats.damage import check_room, library_errors
-from jsparse.data.formats.fields import PARTS, Fields, find_parts
+from jsparse.data.cloud import ATTRIBUTES, PointCloud
+from jsparse.data.colors import BYTE, WORD, color_range, in_levels
+from jsparse.data.formats.damage import library_errors
+from jsparse.data.formats.fields import PARTS, Fields, find_fields, is_blank, with_unlabelled
+from jsparse.data.formats.las_file import LasFile
 
-_HEADER_BYTES, _RECORD_BYTES, _CHUNK_BYTES = 227, 54, 2**24
-_EXACT_INTENSITY = "scalar_intensity"
-
-
-def _check_layout(file: BinaryIO, size: int) -> None:
-    """laspy and lazrs size their buffers by these numbers unchecked."""
-    head = file.read(_HEADER_BYTES)
-    if len(head) < _HEADER_BYTES or not head.startswith(b"LASF"):
-        raise ValueError(f"expected a header of {_HEADER_BYTES} bytes that starts with LASF: truncated or not LAS")
-    start, records, point_format = struct.unpack_from("<IIB", head, 96)
-    check_room("records before the points", max(start, records * _RECORD_BYTES), size)
-    if point_format & 0x80:  # compressed points start with the place of their table of chunks
-        file.seek(start)
-        table = int.from_bytes(file.read(8), "little", signed=True)
-        if table == -1:  # written as a stream: the place is at the end
-            file.seek(size - 8)
-            table = int.from_bytes(file.read(8), "little", signed=True)
-        check_room("compressed points", max(table, start) + 8, size)
-        file.seek(max(table, start) + 4)
-        chunks = int.from_bytes(file.read(4), "little")
-        check_room(f"{chunks} chunks", chunks, size)
-    file.seek(0)
+_STANDARD = {
+    "colors": PARTS["colors"],
+    "intensity": ("intensity",),
+    "labels": ("classification",),
+    "withheld": ("withheld",),
+}
+# The extra dimensions that are written for values that no standard one can hold.
+_EXTRA = {"normals": PARTS["normals"], "intensity": ("scalar_intensity",), "labels": ("label",)}
+_WITH_COLORS = {0: 2, 1: 3, 4: 5, 6: 7, 9: 10}  # from each point format without colours
+_WITHOUT_COLORS = {2: 0, 3: 1, 5: 4, 7: 6}  # 8 and 10 would lose their infrared
+_SCALES = (1e-9, 1e-8, 1e-7, 1e-6, 1e-5, 1e-4, 1e-3)
+_REACH = 2e9  # steps from the offset, a little short of what int32 holds
+_ON_GRID = 1e-4  # steps by which float64 arithmetic may miss a coordinate
 
 
-def _fields(points: Any) -> Fields:
-    """Extra dimensions take the place of the standard ones of the same meaning."""
-    extras = list(points.point_format.extra_dimension_names)
-    names = {"intensity": "intensity", "label": "classification"}
-    names.update({part: part for part in PARTS["colors"] if part in points.point_format.dimension_names})
-    columns = {part: np.array(points[name]) for part, name in names.items()}
-    fields = {"xyz": np.stack([points.x, points.y, points.z], 1)}
-    exact = {part: np.array(points[extras[place]]) for part, place in find_parts(extras).items()}
-    for field, parts in list(PARTS.items())[1:]:
-        if exact.keys() >= set(parts):
-            fields[field] = np.stack([exact[part] for part in parts], 1)
-        elif columns.keys() >= set(parts):
-            values = np.stack([columns[part] for part in parts], 1)
-            if values.any() or field == "colors":  # every LAS has intensity and classes, which are 0 if unused
-                fields[field] = values
-    return fields
+@dataclass(frozen=True, eq=False, repr=False)
+class LasSource:
+    """The file that a cloud came from, and how it was read. That is settled once, since a few points can't tell it."""
+
+    file: LasFile
+    dimensions: dict[str, tuple[str, ...]]  # those that each of the cloud's attributes came from
+    color_range: int = WORD
+
+    def take(self, rows: np.ndarray) -> LasSource:
+        return replace(self, file=replace(self.file, points=self.file.points[rows], stale=True))
+
+    def __len__(self) -> int:
+        return len(self.file.points)
+
+
+def _columns(view: Any, names: tuple[str, ...]) -> np.ndarray:
+    return np.stack([np.asarray(view[name]) for name in names], 1)
+
+
+def _find_dimensions(view: Any) -> dict[str, tuple[str, ...]]:
+    """A standard dimension is all 0 if it is unused. Only then may an extra one of the same meaning stand in."""
+    standard = set(view.point_format.standard_dimension_names)
+    extras = [dimension.name for dimension in view.point_format.extra_dimensions if dimension.num_elements == 1]
+    extras.sort(key=lambda name: not any(name in names for names in _EXTRA.values()))  # among equals, ours are newest
+    spelled = {field: tuple(extras[place] for place in places) for field, places in find_fields(extras).items()}
+    found = {}
+    for field in ATTRIBUTES:
+        present = field in _STANDARD and standard.issuperset(_STANDARD[field])
+        if present and _columns(view, _STANDARD[field]).any():
+            found[field] = _STANDARD[field]
+        elif field in spelled and not is_blank(field, _columns(view, spelled[field])):
+            found[field] = spelled[field]
+        elif present and field == "colors":  # black, since a writer can choose a format without them
+            found[field] = _STANDARD[field]
+    return found
 
 
 def read(path: Path) -> Fields:
-    laspy, size = require("laspy", "Reading LAS"), path.stat().st_size
-    with open(path, "rb") as file:
-        _check_layout(file, size)
-        with library_errors("LAS"):
-            # The parallel decoder's threads wouldn't survive the fork of a loader worker.
-            reader = laspy.LasReader(file, closefd=False, laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False)
-        header = reader.header
-        count, row = header.point_count, header.point_format.size
-        if header.are_points_compressed:
-            require("lazrs", "Reading LAZ")
-        else:
-            check_room(f"{count} points", count * row, size - header.offset_to_point_data)
-        with library_errors(f"LAS with the {count} points that its header claims"):
-            # In chunks, so that memory follows the points that are there.
-            chunks = [chunk.array for chunk in reader.chunk_iterator(max(1, _CHUNK_BYTES // row))]
-            array = np.concatenate(chunks) if chunks else np.zeros(0, header.point_format.dtype())
-            return _fields(laspy.ScaleAwarePointRecord(array, header.point_format, header.scales, header.offsets))
+    file = LasFile.read(path)
+    with library_errors("LAS"):
+        view = file.view()
+        dimensions = _find_dimensions(view)
+        fields = {field: _columns(view, names) for field, names in {"xyz": ("x", "y", "z"), **dimensions}.items()}
+    full = color_range(fields["colors"]) if "colors" in fields and fields["colors"].any() else WORD
+    return {**fields, "las": LasSource(file, dimensions, full)}
 
 
-def _grid(xyz: np.ndarray) -> tuple[np.ndarray, float]:
-    """The offset, and the finest power of ten from 1e-7 at which 32 bits span the cloud."""
-    if not np.isfinite(xyz).all():
-        raise ValueError("LAS can't hold positions that aren't finite: remove them, or write PLY or NPZ")
-    offset = np.round((xyz.min(0) + xyz.max(0)) / 2) if len(xyz) else np.zeros(3)
-    reach = np.abs(xyz - offset).max(initial=0)
-    for scale in (1e-7, 1e-6, 1e-5, 1e-4, 1e-3):
-        if reach <= scale * 2e9:
-            return offset, scale
+def _changed_rows(source: LasSource, field: str, values: np.ndarray) -> np.ndarray:
+    """A mask of the points at which an attribute differs from what reading gave."""
+    if field not in source.dimensions:
+        return np.ones(len(values), bool)
+    read = _columns(source.file.view(), source.dimensions[field])
+    if field == "colors":
+        read = np.clip(in_levels(read, source.color_range), 0, BYTE)
+    elif field == "labels":
+        read = with_unlabelled(read)
+    read = read.astype(values.dtype)
+    values = values.reshape(read.shape)
+    return ((read != values) & ~(np.isnan(read) & np.isnan(values))).any(1)
+
+
+def _grid(values: np.ndarray) -> tuple[float, float]:
+    """The finest of `_SCALES` at which 32 bits span one axis, and the offset."""
+    offset = np.round((values.min() + values.max()) / 2)
+    reach = np.abs(values - offset).max()
+    for scale in _SCALES:
+        if reach <= scale * _REACH:
+            return scale, offset
     raise ValueError(f"LAS holds steps of 0.001 over 4e6 units, and this cloud spans {2 * reach:.3g}: write PLY or NPZ")
 
 
-def _fits(values: np.ndarray, largest: int) -> bool:
-    """Whether a standard dimension holds these values, and would be read back as in use."""
-    return bool(values.any() and np.all((values >= 0) & (values <= largest) & (np.floor(values) == values)))
+def _with_positions(file: LasFile, xyz: np.ndarray, keep_grid: bool) -> LasFile:
+    """With `keep_grid`, an axis gets a new scale and offset only if the old ones would move its points."""
+    if not np.isfinite(xyz).all():
+        raise ValueError("LAS can't hold positions that aren't finite: remove them, or write PLY or NPZ")
+    view = file.view()
+    scales, offsets = view.scales.copy(), view.offsets.copy()
+    for axis, name in enumerate("XYZ"):
+        values = xyz[:, axis].astype(np.float64)
+        if not len(values) or (keep_grid and np.array_equal(values, view[name.lower()])):
+            continue
+        steps = (values - offsets[axis]) / scales[axis]
+        if not (keep_grid and np.abs(steps).max() <= _REACH and np.abs(steps - np.rint(steps)).max() <= _ON_GRID):
+            scales[axis], offsets[axis] = _grid(values)
+        file.points[name] = np.rint((values - offsets[axis]) / scales[axis])
+        file = file.with_grid(scales, offsets)
+    return file
 
 
-def write(file: BinaryIO, cloud: PointCloud, compress: bool = False) -> None:
-    laspy, xyz = require("laspy", "Writing LAS"), cloud.xyz.astype(np.float64)
+def _with_colors(file: LasFile, source: LasSource, colors: np.ndarray, rows: np.ndarray) -> LasFile:
+    """The points that weren't changed keep all 16 bits, and the others follow the file's range."""
+    full = source.color_range
+    if source.dimensions.get("colors") != _STANDARD["colors"] or file.view().point_format.id in _WITH_COLORS:
+        file, rows, full = file.without_extras(source.dimensions.get("colors", ())), np.ones_like(rows), WORD
+    if (point_format := file.view().point_format.id) in _WITH_COLORS:
+        file = file.without_extras(_STANDARD["colors"]).with_format(_WITH_COLORS[point_format])
+    for name, levels in zip(_STANDARD["colors"], colors.T):
+        file.points[name][rows] = levels[rows].astype(np.uint16) * (full // BYTE)
+    return file
+
+
+def _with_scalars(file: LasFile, field: str, values: np.ndarray, warn: bool) -> LasFile:
+    """Intensities or labels: in their standard dimension if they would be read back from it, or else in an extra."""
+    view, (standard,), (extra,) = file.view(), _STANDARD[field], _EXTRA[field]
+    dimension = view.point_format.dimension_by_name(standard)
+    fits = np.all((values >= 0) & (values <= dimension.max) & (np.floor(values) == values))
+    view[standard] = values.astype(np.uint16) if fits else np.zeros(len(values), np.uint16)
+    if warn and not fits:
+        warnings.warn(
+            f"point format {view.point_format.id} holds classes from 0 to {dimension.max}, and the labels run from "
+            f"{values.min()} to {values.max()}: they go into the extra dimension {extra!r}, and every class is 0",
+            stacklevel=5,
+        )
+    return file if fits and values.any() else file.with_extras({extra: values})
+
+
+def _without(file: LasFile, field: str, dimensions: tuple[str, ...]) -> LasFile:
+    """For an attribute that was read, and then set to None."""
+    view = file.view()
+    if not set(view.point_format.standard_dimension_names).issuperset(dimensions):
+        return file.without_extras(dimensions)
+    if field == "colors" and view.point_format.id in _WITHOUT_COLORS:
+        return file.with_format(_WITHOUT_COLORS[view.point_format.id])
+    for name in dimensions:
+        view[name] = np.zeros(len(view), np.uint8)
+    return file
+
+
+def _with_attribute(file: LasFile, source: LasSource, field: str, cloud: PointCloud) -> LasFile:
+    values = getattr(cloud, field)
+    if values is None:
+        return _without(file, field, source.dimensions[field]) if field in source.dimensions else file
+    rows = _changed_rows(source, field, values)
+    if field in source.dimensions and not rows.any():
+        return file
+    if field == "colors":
+        return _with_colors(file, source, values, rows)
+    if field == "normals":
+        return file.without_extras(source.dimensions.get(field, ())).with_extras(dict(zip(_EXTRA[field], values.T)))
+    if field == "withheld":
+        file = file.without_extras(source.dimensions.get(field, ()))
+        file.view()["withheld"] = values.astype(np.uint8)
+        return file
+    return _with_scalars(file, field, values, warn=field == "labels" and cloud.las is not None)
+
+
+def write(stream: BinaryIO, cloud: PointCloud, compress: bool = False) -> None:
     if cloud.faces is not None:
         warnings.warn("LAS has no faces, so only the vertices are written: PLY and NPZ keep them", stacklevel=3)
-    header = laspy.LasHeader(version="1.4", point_format=6 if cloud.colors is None else 7)
-    header.offsets, scale = _grid(xyz)
-    header.scales = np.full(3, scale)
-
-    columns = dict(zip("xyz", xyz.T))
-    extras: Fields = {}
-    if cloud.colors is not None:
-        columns.update(zip(PARTS["colors"], cloud.colors.T.astype(np.uint16) * 257))
-    if cloud.normals is not None:
-        extras.update(zip(PARTS["normals"], cloud.normals.T))
-    for values, standard, dtype, extra in (
-        (cloud.intensity, "intensity", "uint16", _EXACT_INTENSITY),
-        (cloud.labels, "classification", "uint8", "label"),
-    ):
-        if values is not None and _fits(values, np.iinfo(dtype).max):
-            columns[standard] = values.astype(dtype)
-        elif values is not None:
-            extras[extra] = values
-    if extras:
-        header.add_extra_dims([laspy.ExtraBytesParams(name, values.dtype) for name, values in extras.items()])
-    data = laspy.LasData(header, laspy.ScaleAwarePointRecord.zeros(len(xyz), header=header))
-    if len(xyz):
-        for name, values in {**columns, **extras}.items():
-            setattr(data, name, values)
-        data.return_number[:] = data.number_of_returns[:] = 1
-    data.write(file, do_compress=compress, laz_backend=laspy.LazBackend.Lazrs if compress else None)
+    if cloud.las is None:
+        source = LasSource(file := LasFile.blank(len(cloud), 6 if cloud.colors is None else 7), {})
+    else:  # the steps below edit the points in place, and other clouds may share them
+        source, file = cloud.las, replace(cloud.las.file, points=cloud.las.file.points.copy())
+    file = _with_positions(file, cloud.xyz, keep_grid=cloud.las is not None)
+    for field in ATTRIBUTES:
+        file = _with_attribute(file, source, field, cloud)
+    file.write(stream, compress)
 
 
-def write_compressed(file: BinaryIO, cloud: PointCloud) -> None:
-    require("lazrs", "Writing LAZ")
-    write(file, cloud, compress=True)
+def write_compressed(stream: BinaryIO, cloud: PointCloud) -> None:
+    write(stream, cloud, compress=True)
