@@ -6,6 +6,7 @@ import subprocess
 import sys
 import tracemalloc
 import zipfile
+from functools import partial
 
 import laspy
 import lzf
@@ -22,15 +23,16 @@ XYZ = np.float32([[0.5, -1, 2], [3, 4.25, -5], [6, 7, 8.5], [-9, 10, 11]])
 RGB = np.uint8([[255, 0, 1], [2, 3, 4], [10, 13, 32], [200, 100, 50]])
 
 
+def save(folder, name, content):
+    path = folder / name
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return path
+
+
 @pytest.fixture
 def saved(tmp_path):
-    def save(name, content):
-        path = tmp_path / name
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return path
-
-    return save
+    return partial(save, tmp_path)
 
 
 def survey():
@@ -79,6 +81,11 @@ def refused(path, cause):
         ("formats/libpointmatcher_car_cloud400.csv", 24989, "normals"),
         ("formats/laspy_simple.las", 1065, "colors intensity labels"),
         ("formats/laspy_simple.laz", 1065, "colors intensity labels"),
+        ("formats/laspy_autzen_trim.laz", 110000, "colors intensity labels"),
+        ("formats/laspy_extrabytes.las", 1065, "colors intensity labels"),
+        ("formats/pdal_A_B.e57", 6, "colors intensity"),
+        ("formats/trimesh_teapot.stl", 2682, "faces"),
+        ("formats/trimesh_monkey.glb", 1966, "normals faces"),
         ("modelnet_off/bathtub_0001.off", 3514, "faces"),
         ("scenes/semantickitti_000000.bin", 123389, "intensity labels"),
         ("scenes/kitti_object_000000.bin", 115384, "intensity"),
@@ -263,7 +270,8 @@ DAMAGED = [
     ("wide.npy", npy(np.zeros((3, 100))), "transpose"),
     ("cut.bin", bytes(30), "truncated"),
     ("empty.pcd", "", "empty"),
-    ("cloud.e57", "x", "extension must be one of"),
+    ("cloud.e57", "x", "not E57"),
+    ("cloud.rcp", "x", "extension must be one of"),
 ]
 
 

@@ -18,6 +18,7 @@ SEEDS = {
     "normals.obj": b"v 0 0 0 1 0 0\nv 1 0 0 1 0 0\nv 0 1 0 1 0 0\nvn 0 0 1\nf 1//1 2/1/1 \\\n-1//-1\n",
     **{f"{encoding}.pcd": pcd(encoding) for encoding in ("ascii", "binary", "binary_compressed")},
     "binary.ply": binary_ply(),
+    "binary.stl": bytes(80) + b"\1\0\0\0" + XYZ.tobytes() + bytes(2),
     "array.npy": npy(np.c_[XYZ, RGB]),
     "sweep.bin": np.c_[XYZ, RGB[:, :2]].astype("<f4").tobytes(),
 }

@@ -5,7 +5,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import Any
 
-_PACKAGES = {"laspy": "laspy[lazrs]", "lazrs": "laspy[lazrs]", "lzf": "python-neo-lzf"}
+_PACKAGES = {"laspy": "laspy[lazrs]", "lazrs": "laspy[lazrs]", "lzf": "python-neo-lzf", "collada": "pycollada"}
 
 
 def require(module: str, purpose: str) -> Any:

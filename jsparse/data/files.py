@@ -13,7 +13,7 @@ import numpy as np
 from jsparse.data.atomic import replacing
 from jsparse.data.cloud import PointCloud, numbers
 from jsparse.data.colors import as_colors
-from jsparse.data.formats import arrays, las, obj, off, pcd, ply, sweep, table
+from jsparse.data.formats import arrays, e57, las, meshes, obj, off, pcd, ply, ptx, sweep, table
 from jsparse.data.formats.fields import Fields, column_names, without_blanks
 
 _SELF_DESCRIBING: dict[str, Callable[[Path], Fields]] = {
@@ -22,6 +22,9 @@ _SELF_DESCRIBING: dict[str, Callable[[Path], Fields]] = {
     ".obj": obj.read,
     ".las": las.read,
     ".laz": las.read,
+    ".e57": e57.read,
+    ".ptx": ptx.read,
+    **dict.fromkeys(meshes.SUFFIXES, meshes.read),
 }
 _IN_COLUMNS: dict[str, Callable[[Path, list[str] | None], Fields]] = {
     ".ply": ply.read,
