@@ -45,7 +45,7 @@ void cross_entropy(Context& ctx, CrossEntropy<T> job, Wide<T>* loss) {
                      [&](int64_t, const Part& term) { total[0].merge({{term.at[0], term.at[1]}}); });
       });
   fold<Total>(
-      ctx, 1, partials.chunks, JS_LAMBDA(int64_t, int64_t chunk) { return partials.states[chunk]; },
+      ctx, 1, EqualTerms{partials.chunks.of(0)}, JS_LAMBDA(int64_t, int64_t chunk) { return partials.states[chunk]; },
       JS_LAMBDA(int64_t, const Total& total) {
         *loss = total.at[0] / greater(total.at[1], 1.0);
         job.saved[job.rows] = total.at[1];

@@ -57,9 +57,10 @@ void depthwise_grad_packs(Context& ctx, Table table, int channels, const T* x, c
         JS_UNROLL
         for (int e = 0; e < V; ++e) parts[e] = {{sums[e]}};
       });
+  const int chunks = partials.chunks.of(0);
   fold<Total>(
-      ctx, int64_t(table.taps) * channels, partials.chunks,
-      JS_LAMBDA(int64_t i, int64_t chunk) { return Total{{partials.states[i * partials.chunks + chunk].at[0]}}; },
+      ctx, int64_t(table.taps) * channels, EqualTerms{chunks},
+      JS_LAMBDA(int64_t i, int64_t chunk) { return Total{{partials.states[i * chunks + chunk].at[0]}}; },
       JS_LAMBDA(int64_t i, const Total& total) { dweight[i] = total.at[0]; });
 }
 

@@ -23,6 +23,10 @@ struct Pooled {
       value += other.value;
     }
   }
+
+  // The state in which runs of rows are merged.
+  using Total = Pooled<std::conditional_t<Extreme, A, double>, Extreme>;
+  JS_INLINE Total total() const { return {value, row}; }
 };
 
 // y and winners are [items][channels]. A winner is the row that a maximum or minimum came from, and otherwise -1.
@@ -50,30 +54,51 @@ struct GlobalPool {
   template <class State>
   JS_DEVICE void finish(int64_t item, int c, const State& state) const {
     const int64_t size = items.size(item), at = item * channels + c;
-    y[at] = Y(!size ? A(0) : kind == Pooling::kMean ? A(double(state.value) / size) : sign() * state.value);
+    y[at] = Y(!size ? A(0) : kind == Pooling::kMean ? A(double(state.value) / size) : sign() * A(state.value));
     winners[at] = state.row;
+  }
+
+  // Takes the rest of an item, given the states of its first run.
+  template <int V, class State>
+  JS_DEVICE void finish_long(const Chunks& runs, int item, int c, const Array<State, V>& first) const {
+    Array<typename State::Total, V> totals;
+    JS_UNROLL
+    for (int e = 0; e < V; ++e) totals[e] = first[e].total();
+    for (int run = 1; run < runs.of(item); ++run) {
+      Array<State, V> states{};
+      add(Span(runs, {item, run}, 0, 1), c, states);
+      JS_UNROLL
+      for (int e = 0; e < V; ++e) totals[e].merge(states[e].total());
+    }
+    JS_UNROLL
+    for (int e = 0; e < V; ++e) finish(item, c + e, totals[e]);
   }
 };
 
 template <int V, bool Extreme, class T, class Y>
 void global_pool_packs(Context& ctx, GlobalPool<T, Y> job) {
   using State = Pooled<Wide<T>, Extreme>;
-  // Small items get one worker for each pack, and so do rows too wide for a GPU's grid.
+  using Total = typename State::Total;
+  // Items that are small on average get one worker for each pack, and so do rows too wide for a GPU's grid.
   if (job.items.rows < 32 * int64_t(job.items.count) || job.channels > 1 << 20)
     return for_each_pack<V>(
         ctx, job.items.count, job.channels, JS_LAMBDA(int64_t item, int c) {
+          const Chunks runs{job.items, kLongestRun};
           Array<State, V> states{};
-          job.add(Span(job.items, 1, item, 0, 1), c, states);
+          job.add(Span(runs, {int(item), 0}, 0, 1), c, states);
+          if (job.items.size(item) > kLongestRun) return job.finish_long(runs, item, c, states);
           JS_UNROLL
           for (int e = 0; e < V; ++e) job.finish(item, c + e, states[e]);
         });
-  const auto partials = sweep_reduce<V, State>(
-      ctx, job.items, job.channels,
-      JS_LAMBDA(const Span& span, int c, Array<State, V>& states) { job.add(span, c, states); });
-  fold<State>(
-      ctx, int64_t(job.items.count) * job.channels, partials.chunks,
-      JS_LAMBDA(int64_t i, int64_t chunk) { return partials.states[i * partials.chunks + chunk]; },
-      JS_LAMBDA(int64_t i, const State& state) { job.finish(i / job.channels, i % job.channels, state); });
+  const GroupedPartials<State> lists{
+      sweep_reduce<V, State>(
+          ctx, job.items, job.channels,
+          JS_LAMBDA(const Span& span, int c, Array<State, V>& states) { job.add(span, c, states); }),
+      1};
+  fold<Total>(
+      ctx, int64_t(job.items.count) * job.channels, lists,
+      JS_LAMBDA(int64_t i, int64_t chunk) { return lists.states(i)[chunk].total(); },
+      JS_LAMBDA(int64_t i, const Total& total) { job.finish(lists.item(i), lists.first_channel(i), total); });
 }
 
 template <class T, class Y>

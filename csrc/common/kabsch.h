@@ -59,7 +59,7 @@ void kabsch(Context& ctx, PointPairs<T> pairs, T* rotations, T* translations, do
           fits[b].x_mean[c] = found ? pairs.x[pair * D + c] : 0, fits[b].y_mean[c] = found ? pairs.y[pair * D + c] : 0;
       });
   fold<First>(
-      ctx, count, pairs.size,
+      ctx, count, EqualTerms{pairs.size},
       JS_LAMBDA(int64_t b, int64_t j) {
         const int64_t pair = b * pairs.size + j;
         First term;
@@ -76,7 +76,7 @@ void kabsch(Context& ctx, PointPairs<T> pairs, T* rotations, T* translations, do
           fits[b].x_mean[c] += sums.at[c] * share, fits[b].y_mean[c] += sums.at[D + c] * share;
       });
   fold<Second>(
-      ctx, count, pairs.size,
+      ctx, count, EqualTerms{pairs.size},
       JS_LAMBDA(int64_t b, int64_t j) {
         const int64_t pair = b * pairs.size + j;
         const double w = pairs.weight(pair);

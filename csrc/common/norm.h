@@ -78,21 +78,20 @@ void measure(Context& ctx, Norm<T> norm, double eps, Running running) {
         for (int e = 0; e < V; ++e) moments[e] = {pivot.wide(e), A(span.chunk_size()), sum[e], squares[e]};
       });
 
-  // Chunks are moved to the group's first pivot in float64. The partials of one group are consecutive.
-  const int64_t terms = int64_t(norm.group_size) * partials.chunks;
+  // Chunks are moved to the group's first pivot in float64.
+  const GroupedPartials<Moments<A>> groups{partials, norm.group_size};
   fold<Total>(
-      ctx, int64_t(norm.items.count) * norm.groups(), terms,
+      ctx, int64_t(norm.items.count) * norm.groups(), groups,
       JS_LAMBDA(int64_t group, int64_t j) {
-        const Moments<A> part = partials.states[group * terms + j];
-        const double shift = double(part.pivot) - partials.states[group * terms].pivot,
-                     sum = part.sum + part.count * shift;
+        const Moments<A>*states = groups.states(group), part = states[j];
+        const double shift = double(part.pivot) - states[0].pivot, sum = part.sum + part.count * shift;
         return Total{{sum, part.squares + shift * (part.sum + sum)}};
       },
       JS_LAMBDA(int64_t group, const Total& total) {
-        const int item = group / norm.groups(), first = group % norm.groups() * norm.group_size;
+        const int item = groups.item(group), first = groups.first_channel(group);
         const int64_t size = norm.items.size(item);
         const double count = double(greater<int64_t>(size, 1)) * norm.group_size, offset = total.at[0] / count;
-        const double mean = partials.states[group * terms].pivot + offset;
+        const double mean = groups.states(group)[0].pivot + offset;
         const double variance = greater(total.at[1] / count - offset * offset, 0.0), rstd = 1 / sqrt(variance + eps);
         for (int c = first; c < first + norm.group_size; ++c) {
           norm.mean(item, c) = mean, norm.rstd(item, c) = rstd;

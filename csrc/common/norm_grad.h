@@ -66,19 +66,19 @@ void norm_grad_packs(Context& ctx, NormGrad<T> job) {
   // parameters' gradients.
   Array<A, 2>* pulls = ctx.scratch<Array<A, 2>>(int64_t(norm.items.count) * norm.groups());
   const bool per_channel = norm.items.count == 1 && norm.group_size == 1;
-  const int64_t terms = int64_t(norm.group_size) * partials.chunks;
+  const GroupedPartials<Part> groups{partials, norm.group_size};
   const Param dgamma = job.dgamma, dbeta = job.dbeta;
   fold<Total>(
-      ctx, int64_t(norm.items.count) * norm.groups(), terms,
+      ctx, int64_t(norm.items.count) * norm.groups(), groups,
       JS_LAMBDA(int64_t group, int64_t j) {
-        const Part part = partials.states[group * terms + j];
+        const Part part = groups.states(group)[j];
         const double gamma = per_channel ? 1
                                          : norm.gamma.template get<double>(
-                                               group % norm.groups() * norm.group_size + j / partials.chunks, 1);
+                                               groups.first_channel(group) + divide(j, groups.chunks(group)), 1);
         return Total{{gamma * part.at[0], gamma * part.at[1]}};
       },
       JS_LAMBDA(int64_t group, const Total& total) {
-        const int item = group / norm.groups(), c = group % norm.groups() * norm.group_size;
+        const int item = groups.item(group), c = groups.first_channel(group);
         const double rstd = norm.rstd(item, c),
                      count = double(greater<int64_t>(norm.items.size(item), 1)) * norm.group_size;
         const double factor = (per_channel ? norm.gamma.template get<double>(c, 1) : 1) * rstd / count;
@@ -88,10 +88,12 @@ void norm_grad_packs(Context& ctx, NormGrad<T> job) {
       });
   if (!per_channel)
     fold<Total>(
-        ctx, norm.channels, int64_t(norm.items.count) * partials.chunks,
-        JS_LAMBDA(int64_t c, int64_t j) {
-          const Part part = partials.at(j / partials.chunks, c, j % partials.chunks);
-          return Total{{part.at[0], double(part.at[1]) * norm.rstd(j / partials.chunks, c)}};
+        ctx, norm.channels, EqualTerms{partials.chunks.slots()},
+        JS_LAMBDA(int64_t c, int64_t slot) {
+          const Chunks::Place place = partials.chunks.in_slot(slot);
+          if (place.chunk < 0) return Total{};
+          const Part part = partials.at(place.item, c, place.chunk);
+          return Total{{part.at[0], double(part.at[1]) * norm.rstd(place.item, c)}};
         },
         JS_LAMBDA(int64_t c, const Total& total) { dbeta.set(c, total.at[0]), dgamma.set(c, total.at[1]); });
 

@@ -117,7 +117,7 @@ void row_norm_grad_packs(Context& ctx, RowNorm<T> norm, const T* dy, T* dx, Wide
         for (int e = 0; e < V; ++e) parts[e] = {{plain[e], weighted[e]}};
       });
   fold<Total>(
-      ctx, norm.channels, partials.chunks,
+      ctx, norm.channels, EqualTerms{partials.chunks.of(0)},
       JS_LAMBDA(int64_t c, int64_t chunk) {
         const Part part = partials.at(0, c, chunk);
         return Total{{part.at[0], part.at[1]}};

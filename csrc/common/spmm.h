@@ -20,16 +20,30 @@ void spmm_packs(Context& ctx, Items rows, const int* columns, const Wide<T>* wei
   using A = Wide<T>;
   for_each_pack<V>(
       ctx, rows.count, x.channels, JS_LAMBDA(int64_t row, int c) {
-        A sums[V] = {};
-        for (int64_t at = rows.starts[row], end = rows.starts[row + 1]; at < end; ++at) {
+        const auto add_run = [&](int64_t at, int64_t end, A(&sums)[V]) {
+          for (; at < end; ++at) {
 #ifndef __CUDACC__
-          if constexpr (V == 1) asm("");  // GCC would vectorize this loop, whose set-up costs more than a short row
+            if constexpr (V == 1) asm("");  // GCC would vectorize this loop, whose set-up costs more than a short row
 #endif
-          if (!x.has(columns[at])) continue;
-          const Pack<T, V> values = load<V>(x.values + int64_t(columns[at]) * x.channels + c);
-          const A weight = weights[rows.row(at)];
-          JS_UNROLL
-          for (int e = 0; e < V; ++e) sums[e] += weight * values.wide(e);
+            if (!x.has(columns[at])) continue;
+            const Pack<T, V> values = load<V>(x.values + int64_t(columns[at]) * x.channels + c);
+            const A weight = weights[rows.row(at)];
+            JS_UNROLL
+            for (int e = 0; e < V; ++e) sums[e] += weight * values.wide(e);
+          }
+        };
+        const int64_t begin = rows.starts[row], end = rows.starts[row + 1];
+        A sums[V] = {};
+        if (end - begin <= kLongestRun) {
+          add_run(begin, end, sums);
+        } else {
+          double totals[V] = {};
+          for (int64_t at = begin; at < end; at += kLongestRun) {
+            A run[V] = {};
+            add_run(at, lesser(end, at + kLongestRun), run);
+            JS_UNROLL
+            for (int e = 0; e < V; ++e) sums[e] = totals[e] += run[e];
+          }
         }
         store_scaled(y + row * x.channels + c, sums);
       });

@@ -53,43 +53,59 @@ void for_each_row(Context& ctx, int64_t rows, int channels, F f) {
   for_each(ctx, rows, [=](int64_t row) { f(row, Team<V>{channels}); });
 }
 
-inline int chunks_per_item(const Items& items, int channels) {
-  return 1 + items.rows / greater(items.count, 1) / greater(128, 16384 / channels);
+constexpr int kChunkValues = 16384;  // about as many as stay in L2 with their results
+
+// f(place) for each chunk. A task takes several if they are small.
+template <class F>
+void for_each_chunk(const Chunks& chunks, int channels, F f) {
+  const int64_t slots = chunks.slots();
+  const int64_t step = 1 + kChunkValues / 2 / (int64_t(chunks.length) * channels);
+  run_tasks(ceil_div(slots, step), [&](int64_t task) {
+    const F local = f;
+    for (int64_t slot = task * step; slot < lesser(slots, (task + 1) * step); ++slot)
+      if (const Chunks::Place place = chunks.in_slot(slot); place.chunk >= 0) local(place);
+  });
+}
+
+inline Chunks cut_into_chunks(const Items& items, int channels) {
+  const int longest = std::clamp(kChunkValues / channels, kLongestRun / 2, kLongestRun);
+  if (items.starts) return {items, longest};
+  return {items, int(greater<int64_t>(1, ceil_div(items.rows, 1 + items.rows / longest)))};
 }
 
 template <int V, class F>
 void sweep(Context&, Items items, int channels, F f) {
-  const int chunks = chunks_per_item(items, channels);
-  run_tasks(int64_t(items.count) * chunks, [&](int64_t part) {
-    const F local = f;
-    const Span span(items, chunks, part, 0, 1);
-    for (int c = 0; c < channels; c += V) local(span, c);
+  const Chunks chunks = cut_into_chunks(items, channels);
+  for_each_chunk(chunks, channels, [=](Chunks::Place place) {
+    const Span span(chunks, place, 0, 1);
+    for (int c = 0; c < channels; c += V) f(span, c);
   });
 }
 
 template <int V, class S, int = 0, class F>
 Partials<S> sweep_reduce(Context& ctx, Items items, int channels, F f) {
-  const int chunks = chunks_per_item(items, channels);
-  const Partials<S> partials{ctx.scratch<S>(int64_t(items.count) * chunks * channels), channels, chunks};
-  run_tasks(int64_t(items.count) * chunks, [&](int64_t part) {
-    const F local = f;
-    const Span span(items, chunks, part, 0, 1);
+  const Chunks chunks = cut_into_chunks(items, channels);
+  const Partials<S> partials{ctx.scratch<S>(chunks.slots() * channels), channels, chunks};
+  for_each_chunk(chunks, channels, [=](Chunks::Place place) {
+    const Span span(chunks, place, 0, 1);
+    S* first = &partials.at(place.item, 0, place.chunk);
+    const int64_t pitch = chunks.of(place.item);
     for (int c = 0; c < channels; c += V) {
       Array<S, V> states{};
-      local(span, c, states);
-      for (int e = 0; e < V; ++e) partials.at(span.item, c + e, part % chunks) = states[e];
+      f(span, c, states);
+      for (int e = 0; e < V; ++e) first[(c + e) * pitch] = states[e];
     }
   });
   return partials;
 }
 
-template <class S, class Term, class Finish>
-void fold(Context&, int64_t n, int64_t terms, Term term, Finish finish) {
-  const int64_t step = 1 + kGrain / greater<int64_t>(terms, 1);
+template <class S, class Terms, class Term, class Finish>
+void fold(Context&, int64_t n, Terms terms, Term term, Finish finish) {
+  const int64_t step = 1 + kGrain / greater<int64_t>(n ? terms(0) : 0, 1);
   run_tasks(ceil_div(n, step), [&](int64_t task) {
     for (int64_t i = task * step; i < lesser(n, (task + 1) * step); ++i) {
       S state{};
-      for (int64_t j = 0; j < terms; ++j) state.merge(term(i, j));
+      for (int64_t j = 0, count = terms(i); j < count; ++j) state.merge(term(i, j));
       finish(i, state);
     }
   });

@@ -22,7 +22,7 @@ class CpuWeightGrad {
   void run(Context& ctx) const {
     int64_t pairs = 0;
     for (int tap = 0; tap < lists_.taps; ++tap) pairs += lists_.count(tap);
-    const int64_t length = round_up(greater<int64_t>(1024, pairs / 64), kBatch);
+    const int64_t length = round_up(std::clamp<int64_t>(pairs / 64, 1024, kShareBatches * kBatch), kBatch);
     std::vector<int> first_share{0};
     for (int tap = 0; tap < lists_.taps; ++tap)
       first_share.push_back(first_share.back() + ceil_div(lists_.count(tap), length));
@@ -54,8 +54,9 @@ class CpuWeightGrad {
   }
 
  private:
-  static constexpr int kBatch = 96;  // pairs whose panel of dy stays in L1
-  static constexpr int kStrip = 48;  // channels of x that are packed side by side; any kRows divides it
+  static constexpr int kBatch = 96;          // pairs whose panel of dy stays in L1
+  static constexpr int kShareBatches = 256;  // the most in a share, which bounds the rounding error of its sum
+  static constexpr int kStrip = 48;          // channels of x that are packed side by side; any kRows divides it
 
   int x_stride() const { return round_up(grad_.inputs, kStrip); }
 

@@ -62,41 +62,46 @@ void for_each_row(Context& ctx, int64_t rows, int channels, F f) {
 }
 
 struct SweepShape {
-  Launch launch;
-  int chunks;
+  static constexpr int kLeastRun = 8;  // rows that make a thread worth its start
 
-  // Uses about `per_multiprocessor` blocks on each, as long as every thread gets a few rows.
+  Launch launch;
+  Chunks chunks;
+
+  // Uses about `per_multiprocessor` blocks on each, as far as the bounds on a thread's rows allow.
   SweepShape(const Items& items, int packs, int per_multiprocessor) {
     const int columns = ceil_div(packs, 32), x = ceil_div(packs, columns), y = kThreads / x;
-    const int64_t count = greater(items.count, 1);
-    const int64_t most = greater<int64_t>(1, per_multiprocessor * multiprocessors() / (count * columns));
-    chunks = std::clamp<int64_t>(items.rows / count / (8 * y), 1, most);
-    launch = {dim3(items.count * chunks, columns), dim3(x, y)};
+    const int64_t count = greater(items.count, 1), blocks = per_multiprocessor * multiprocessors() / columns;
+    // Items of their own rows take one slot each beyond what those fill. Otherwise each item has all the rows.
+    const int64_t most = greater<int64_t>(1, items.starts ? blocks - count : blocks / count);
+    const int64_t length = ceil_div(items.rows, std::clamp<int64_t>(items.rows / (kLeastRun * y), 1, most));
+    chunks = {items, int(std::clamp<int64_t>(length, 1, kLongestRun * y))};
+    launch = {dim3(items.count ? chunks.slots() : 0, columns), dim3(x, y)};
   }
 };
 
 template <int V, class F>
-__global__ void __launch_bounds__(kThreads, 2)
-    sweep_kernel(Items items, int channels, int chunks, const __grid_constant__ F f) {
+__global__ void __launch_bounds__(kThreads, 2) sweep_kernel(Chunks chunks, int channels, const __grid_constant__ F f) {
   await_inputs();
   const int c = (blockIdx.y * blockDim.x + threadIdx.x) * V;
-  if (c < channels) f(Span(items, chunks, blockIdx.x, threadIdx.y, blockDim.y), c);
+  const Chunks::Place place = chunks.in_slot(blockIdx.x);
+  if (c < channels && place.chunk >= 0) f(Span(chunks, place, threadIdx.y, blockDim.y), c);
 }
 
 template <int V, class F>
 void sweep(Context& ctx, Items items, int channels, F f) {
   const SweepShape shape(items, channels / V, 12);
-  launch<sweep_kernel<V, F>>(ctx, shape.launch, items, channels, shape.chunks, f);
+  launch<sweep_kernel<V, F>>(ctx, shape.launch, shape.chunks, channels, f);
 }
 
 template <int V, class S, class F>
-__global__ void __launch_bounds__(kThreads, 2)
-    sweep_reduce_kernel(Items items, Partials<S> partials, const __grid_constant__ F f) {
+__global__ void __launch_bounds__(kThreads, 2) sweep_reduce_kernel(Partials<S> partials, const __grid_constant__ F f) {
   __shared__ __align__(16) char memory[sizeof(S) * V * kThreads];
   S* shared = reinterpret_cast<S*>(memory);
   await_inputs();
   const int width = blockDim.x * V, first = blockIdx.y * width, thread = threadIdx.y * blockDim.x + threadIdx.x;
-  const Span span(items, partials.chunks, blockIdx.x, threadIdx.y, blockDim.y);
+  const Chunks::Place place = partials.chunks.in_slot(blockIdx.x);
+  if (place.chunk < 0) return;
+  const Span span(partials.chunks, place, threadIdx.y, blockDim.y);
   Array<S, V> states{};
   if (first + threadIdx.x * V < partials.channels) f(span, first + threadIdx.x * V, states);
   JS_UNROLL
@@ -105,28 +110,29 @@ __global__ void __launch_bounds__(kThreads, 2)
   for (int c = thread; c < lesser(width, partials.channels - first); c += blockDim.x * blockDim.y) {
     S state = shared[c];
     for (int y = 1; y < blockDim.y; ++y) state.merge(shared[y * width + c]);
-    partials.at(span.item, first + c, blockIdx.x % partials.chunks) = state;
+    partials.at(place.item, first + c, place.chunk) = state;
   }
 }
 
 template <int V, class S, int PerMultiprocessor = 2, class F>
 Partials<S> sweep_reduce(Context& ctx, Items items, int channels, F f) {
   const SweepShape shape(items, channels / V, PerMultiprocessor);
-  const Partials<S> partials{ctx.scratch<S>(int64_t(items.count) * shape.chunks * channels), channels, shape.chunks};
-  launch<sweep_reduce_kernel<V, S, F>>(ctx, shape.launch, items, partials, f);
+  const Partials<S> partials{ctx.scratch<S>(shape.chunks.slots() * channels), channels, shape.chunks};
+  launch<sweep_reduce_kernel<V, S, F>>(ctx, shape.launch, partials, f);
   return partials;
 }
 
 // One warp per result.
-template <class S, class Term, class Finish>
-__global__ void fold_kernel(int64_t n, int64_t terms, const __grid_constant__ Term term,
+template <class S, class Terms, class Term, class Finish>
+__global__ void fold_kernel(int64_t n, const __grid_constant__ Terms terms, const __grid_constant__ Term term,
                             const __grid_constant__ Finish finish) {
   await_inputs();
   const int64_t i = thread_index() / 32;
   if (i >= n) return;
   S state{};
+  const int64_t count = terms(i);
 #pragma unroll 4
-  for (int64_t j = lane_id(); j < terms; j += 32) state.merge(term(i, j));
+  for (int64_t j = lane_id(); j < count; j += 32) state.merge(term(i, j));
   for (int step = 16; step; step /= 2) {
     uint32_t words[sizeof(S) / 4];
     memcpy(words, &state, sizeof(S));
@@ -138,9 +144,9 @@ __global__ void fold_kernel(int64_t n, int64_t terms, const __grid_constant__ Te
   if (lane_id() == 0) finish(i, state);
 }
 
-template <class S, class Term, class Finish>
-void fold(Context& ctx, int64_t n, int64_t terms, Term term, Finish finish) {
-  launch<fold_kernel<S, Term, Finish>>(ctx, {dim3(ceil_div(n, 2)), 64}, n, terms, term, finish);
+template <class S, class Terms, class Term, class Finish>
+void fold(Context& ctx, int64_t n, Terms terms, Term term, Finish finish) {
+  launch<fold_kernel<S, Terms, Term, Finish>>(ctx, {dim3(ceil_div(n, 2)), 64}, n, terms, term, finish);
 }
 
 }  // namespace jsparse

@@ -13,7 +13,8 @@ void run_weight_grad(Context& ctx, WeightGradJob<T> job, const Weights& grad) {
   job.input_blocks = ceil_div(job.inputs, Kernel::kInputs);
   job.output_blocks = ceil_div(job.outputs, Kernel::kOutputs);
   // Whole waves of blocks, with enough shares to even out the taps, but no more than the pairs could fill.
-  const int64_t wave = multiprocessors() * Kernel::kResident, waves = ceil_div(int64_t(2) * taps * job.blocks(), wave);
+  const int64_t wanted = taps * greater<int64_t>(2, ceil_div(job.lists.stride, kSharePairs));
+  const int64_t wave = multiprocessors() * Kernel::kResident, waves = ceil_div(wanted * job.blocks(), wave);
   job.share_count =
       lesser(waves * wave / job.blocks(), taps * greater<int64_t>(1, ceil_div(job.lists.stride, 4 * kStepPairs)));
   job.shares = ctx.scratch<Share>(job.share_count);

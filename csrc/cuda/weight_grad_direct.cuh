@@ -24,6 +24,10 @@ struct DirectWeightGrad {
   static constexpr int kInputs = 32 * In, kOutputs = 32 * Out, kResident = Resident;
   static constexpr int kMine = 2 * M::kPerWord, kSlice = 4 * kMine;  // pairs in one product: per lane, per warp
 
+  // Full float32 would lose its precision in one long sum, so a share is summed in runs of 512 pairs.
+  static constexpr bool kInRuns = std::is_same_v<T, float> && !M::kTensor;
+  static constexpr int kRunSlices = 512 / kSlice;
+
   static void run(Context& ctx, const WeightGradJob<T>& job) {
     launch<weight_grad_direct_kernel<DirectWeightGrad>>(ctx, {dim3(ceil_div(job.share_count * job.blocks(), 4)), 128},
                                                         job);
@@ -90,9 +94,14 @@ struct DirectWeightGrad {
       fetch_rows();
       fetch_pairs(slice + 2);
       M::run(sums, a, b);
+      if constexpr (kInRuns) {
+        if ((slice + 1) % kRunSlices || slice + 1 == slices) continue;
+        job.store_permuted(sums, index, input, output, slice >= kRunSlices);
+        memset(sums, 0, sizeof(sums));
+      }
     }
 
-    job.store_permuted(sums, index, input, output);
+    job.store_permuted(sums, index, input, output, kInRuns && slices > kRunSlices);
   }
 };
 

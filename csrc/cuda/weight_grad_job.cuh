@@ -13,6 +13,7 @@
 namespace jsparse {
 
 constexpr int kStepPairs = 64;
+constexpr int kSharePairs = 1 << 18;  // about the most in a share, which bounds the rounding error of its sum
 
 // The steps first, first + stride, ... of a tap with `pairs` pairs. An unused share has no pairs.
 struct alignas(16) Share {
@@ -37,9 +38,10 @@ struct WeightGradJob {
   }
 
   // Stores a warp's sums from fragments in which lane (g, t) supplied channels 4g to 4g + 3 of every 32. With a
-  // single fragment of rows, it supplied input channels 2g and 2g + 1.
+  // single fragment of rows, it supplied input channels 2g and 2g + 1. With `add`, they join what it stored before.
   template <int Rows, int Columns>
-  JS_DEVICE void store_permuted(const Wide<T> (&sums)[Rows][Columns][4], int share, int input, int output) const {
+  JS_DEVICE void store_permuted(const Wide<T> (&sums)[Rows][Columns][4], int share, int input, int output,
+                                bool add = false) const {
     JS_UNROLL
     for (int i = 0; i < 2 * Rows; ++i) {
       JS_UNROLL
@@ -49,7 +51,13 @@ struct WeightGradJob {
         Pack<Wide<T>, 4> part;
         JS_UNROLL
         for (int e = 0; e < 4; ++e) part.at[e] = sums[i / 2][j / 2 * 4 + e][i % 2 * 2 + j % 2];
-        if (row < inputs && column < outputs) store<4>(partial(share, row) + column, part);
+        if (row >= inputs || column >= outputs) continue;
+        if (add) {
+          const Pack<Wide<T>, 4> before = load<4>(partial(share, row) + column);
+          JS_UNROLL
+          for (int e = 0; e < 4; ++e) part.at[e] += before.at[e];
+        }
+        store<4>(partial(share, row) + column, part);
       }
     }
   }
