@@ -5,6 +5,7 @@ import pytest
 from helpers import assert_matches, numpy, var
 
 import jsparse.nn.functional as F
+from jsparse import linalg
 import jittor as jt
 
 
@@ -188,3 +189,41 @@ X = np.zeros((4, 3), np.float32)
 def test_errors(call, message):
     with pytest.raises((ValueError, TypeError), match=message):
         call()
+
+
+@pytest.mark.parametrize("ids", [[0, 0, 0, 1, 1, 1, 2, 2, 2], [2, 1, 0] * 3, [1] * 9])
+def test_ids_that_sum_to_the_number_of_points_are_not_read_as_counts(ids):
+    x = lattice(np.random.default_rng(0), 9)
+    for call in (
+        lambda: F.knn_graph(x, 2, batch=ids),
+        lambda: F.radius_graph(x, 1.0, batch=ids),
+        lambda: F.fps(x, batch=ids),
+        lambda: linalg.estimate_normals(x, 3, batch=ids),
+    ):
+        with pytest.raises(ValueError, match="ids="):
+            call()
+    for call in (
+        lambda: F.knn(x, x, 2, ids, ids),
+        lambda: F.radius(x, x.copy(), 1.0, ids, list(ids)),
+        lambda: F.knn_interpolate(x, x, x[:3], ids, [0, 1, 2]),
+    ):
+        with pytest.raises(ValueError, match="ids_x="):
+            call()
+
+
+def test_as_many_queries_as_items_are_counts_if_the_points_have_them(device):
+    x, y = np.float32([[0], [1], [2], [3], [4]]), np.float32([[9], [0], [9]])
+    assert F.knn(x, y, 1, [2, 1, 2], [1, 1, 1]).tolist() == [[0, 1, 2], [1, 2, 4]]
+    assert F.knn(x, y, 1, [2, 1, 2], [2, 0, 1]).tolist() == [[0, 1, 2], [1, 0, 4]]
+
+
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_strays_at_every_scale_in_an_uneven_batch(device, dtype):
+    rng = np.random.default_rng(0)
+    x, counts = lattice(rng, 3080, dtype=dtype), [3000] + [8] * 10
+    strays = rng.choice(np.arange(500, 3000), 700, replace=False)
+    x[strays[:300]] = rng.choice([-1, 1], (300, 3)) * 2.0 ** rng.integers(6, 120, (300, 3))
+    x[strays[300:]] = rng.choice([-999999, 3.4e38], (400, 1))
+    items, asking = np.repeat(np.arange(11), counts), np.r_[:500, 3000:3080]
+    wanted = edges_of(squared_distances(x, x[asking]), 5, items[asking, None] == items)
+    assert_edges(F.knn(x, x[asking], 5, ids_x=items, ids_y=items[asking]), wanted)

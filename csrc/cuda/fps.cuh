@@ -92,11 +92,11 @@ __global__ void __launch_bounds__(1024, 1) fps_kernel(const __grid_constant__ Sa
   }
 }
 
-// `threads` is a multiple of 32, or 0 to choose it from the items' mean size.
+// `threads` is a multiple of 32, or 0 to choose it from the largest item, which takes the longest.
 template <class T>
 void sample_items(Context& ctx, const Sampling<T>& job, int threads = 0) {
-  const int64_t mean = job.cloud.rows / job.cloud.item_count;
-  if (!threads) threads = mean > 32768 || (job.cloud.dims > 3 && mean > 512) ? 1024 : mean > 2048 ? 512 : 256;
+  const int64_t size = job.cloud.largest;
+  if (!threads) threads = size > 32768 || (job.cloud.dims > 3 && size > 512) ? 1024 : size > 2048 ? 512 : 256;
   launch<fps_kernel<T>>(ctx, {dim3(job.cloud.item_count), dim3(threads)}, job);
 }
 

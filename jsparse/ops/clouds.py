@@ -20,6 +20,11 @@ class Batching(NamedTuple):
     counts: np.ndarray
     ids: np.ndarray | None  # each point's item, or None if there is only one item
     given: bool
+    may_be_ids: bool = False  # counts that are as many as the points: ids can sum to that number too
+
+    @property
+    def largest(self) -> int:
+        return int(self.counts.max(initial=0))
 
 
 class Cloud(NamedTuple):
@@ -66,9 +71,17 @@ def _batching(suffix: str, rows: int, batch: Any, ids: Any) -> Batching:
         )
     if len(counts) > MAX_ITEMS:
         raise ValueError(f"batch{suffix} has {len(counts)} items, and the limit is {MAX_ITEMS}")
-    return Batching(
-        counts, np.repeat(np.arange(len(counts), dtype=np.int32), counts) if len(counts) > 1 else None, True
-    )
+    items = np.repeat(np.arange(len(counts), dtype=np.int32), counts) if len(counts) > 1 else None
+    return Batching(counts, items, True, may_be_ids=len(counts) == rows > 1)
+
+
+def _refuse_ids_as_counts(suffix: str, batching: Batching) -> Batching:
+    if batching.may_be_ids:
+        raise ValueError(
+            f"batch{suffix} holds the number of points in each item, but it has an entry for each point and so looks "
+            f"like item ids. Pass those as ids{suffix}=. For counts, pass np.repeat(range(len(counts)), counts)."
+        )
+    return batching
 
 
 def _points(name: str, data: Any) -> Array:
@@ -100,7 +113,8 @@ def _cloud(points: jt.Var, batching: Batching) -> Cloud:
 
 def cloud(name: str, data: Any, batch: Any, ids: Any) -> Cloud:
     points = _points(name, data)
-    return _cloud(as_floats(points, position_dtype(points)), _batching("", points.shape[0], batch, ids))
+    batching = _refuse_ids_as_counts("", _batching("", points.shape[0], batch, ids))
+    return _cloud(as_floats(points, position_dtype(points)), batching)
 
 
 def cloud_pair(x: Any, y: Any, batch_x: Any, batch_y: Any, ids_x: Any, ids_y: Any) -> tuple[Cloud, Cloud]:
@@ -112,9 +126,13 @@ def cloud_pair(x: Any, y: Any, batch_x: Any, batch_y: Any, ids_x: Any, ids_y: An
     dtype = position_dtype(first, second)
     references = _cloud(as_floats(first, dtype), _batching("_x", first.shape[0], batch_x, ids_x))
     if y is x and batch_y is batch_x and ids_y is ids_x:
+        _refuse_ids_as_counts("_x", references.batching)
         return references, references
     queries = _cloud(as_floats(second, dtype), _batching("_y", second.shape[0], batch_y, ids_y))
     for known, other, batched, plain in (("x", "y", references, queries), ("y", "x", queries, references)):
+        # One query for each item is as many counts as points. The other side's counts show that they are meant so.
+        if plain.batching.may_be_ids or len(plain.batching.counts) != len(batched.batching.counts):
+            _refuse_ids_as_counts(f"_{known}", batched.batching)
         if batched.batching.ids is not None and not plain.batching.given:
             raise ValueError(
                 f"{known} has {len(batched.batching.counts)} items, so {other} needs batch_{other} or ids_{other} too"

@@ -15,7 +15,7 @@ _FIRST_WIDTH = 64
 
 def useful_width(x: Cloud, k: int) -> int:
     """No query has more neighbours than the largest item has points."""
-    return max(1, min(k, int(x.batching.counts.max(initial=0))))
+    return max(1, min(k, x.batching.largest))
 
 
 def neighbour_table(
@@ -26,7 +26,8 @@ def neighbour_table(
     if queries * k >= 2**31:
         raise ValueError(f"{queries} queries with {k} neighbours each pass the limit of 2**31 - 1: query them in parts")
     items = max(len(x.batching.counts), len(y.batching.counts), 1)
-    return native.knn([x.points, x.ids], [y.points, y.ids], items, k, radius, cosine, skip_self)
+    largest = max(x.batching.largest, y.batching.largest)
+    return native.knn([x.points, x.ids], [y.points, y.ids], items, largest, k, radius, cosine, skip_self)
 
 
 def neighbour_edges(

@@ -9,6 +9,6 @@ import jittor as jt
 _FPS = Kernel("common/fps.h", f'js::fps(call, {CLOUD}, in2_p, in2_p + call.integer("items"), out0_p);')
 
 
-def fps(points: jt.Var, ids: jt.Var, plan: jt.Var, total: int) -> jt.Var:
+def fps(points: jt.Var, ids: jt.Var, plan: jt.Var, total: int, largest: int) -> jt.Var:
     """`plan` has the first row of each of B items, and then the B + 1 offsets of their samples in the result."""
-    return _FPS([(total,)], ["int32"], [points, ids, plan], {"items": plan.shape[0] // 2})[0]
+    return _FPS([(total,)], ["int32"], [points, ids, plan], {"items": plan.shape[0] // 2, "largest": largest})[0]

@@ -8,7 +8,8 @@ from jsparse.runtime import graph
 from jsparse.runtime.kernel import Kernel
 import jittor as jt
 
-CLOUD = 'js::Cloud<in0_type>{in0_p, in0_shape0, int(in0_shape1), js::optional<int>(in1), call.integer("items")}'
+CLOUD = """js::Cloud<in0_type>{in0_p, in0_shape0, int(in0_shape1), js::optional<int>(in1), call.integer("items"),
+                                call.integer("largest")}"""
 _KNN = Kernel(
     "common/knn.h",
     f"""js::knn(call, {CLOUD}, {CLOUD.replace("in0", "in2").replace("in1", "in3")},
@@ -28,9 +29,11 @@ class EdgeCount(NamedTuple):
     firsts: jt.Var  # the number of edges before each row
 
 
-def knn(x: list[jt.Var], y: list[jt.Var], items: int, k: int, radius: float, cosine: bool, skip_self: bool) -> jt.Var:
-    """`[len(y), k]` rows of `x`, padded with -1. Each cloud is its points and their items."""
-    data = {"items": items, "radius": radius, "cosine": int(cosine), "skip_self": int(skip_self)}
+def knn(
+    x: list[jt.Var], y: list[jt.Var], items: int, largest: int, k: int, radius: float, cosine: bool, skip_self: bool
+) -> jt.Var:
+    """`[len(y), k]` rows of `x`, padded with -1. Each cloud is its points and their items; none has over `largest`."""
+    data = {"items": items, "largest": largest, "radius": radius, "cosine": int(cosine), "skip_self": int(skip_self)}
     return _KNN([(y[0].shape[0], k)], ["int32"], [*x, *y], data)[0]
 
 

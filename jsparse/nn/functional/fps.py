@@ -58,4 +58,5 @@ def fps(
     points = cloud("src", src, batch, ids)
     counts = _sample_counts(points.batching.counts, ratio, count)
     plan = np.concatenate([_first_rows(points.batching, random_start), [0], np.cumsum(counts)]).astype(np.int32)
-    return native.fps(points.points, points.ids, to_var(plan), int(counts.sum())), to_var(counts.astype(np.int32))
+    rows = native.fps(points.points, points.ids, to_var(plan), int(counts.sum()), points.batching.largest)
+    return rows, to_var(counts.astype(np.int32))
