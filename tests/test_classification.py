@@ -81,3 +81,41 @@ def test_download(shapes, tmp_path):
 def test_bad_arguments(tmp_path, arguments, message):
     result = python(SCRIPT, *arguments, cwd=tmp_path)
     assert result.returncode and message in result.stderr and "Traceback" not in result.stderr
+
+
+def test_no_run_replaces_a_good_checkpoint_with_a_bad_one(shapes, tmp_path):
+    path = tmp_path / "saved/run.npz"
+    common = (SCRIPT, "--data_root", shapes, *SMALL, "--num_workers", 0, "--save_path", path)
+    output_of(*common, "--epochs", 1)
+    good = path.read_bytes()
+    for diverging in (["--resume"], ["--resume", "--batch_size", 32], []):  # one step leaves the weights finite
+        result = python(*common, "--epochs", 2, "--lr", 1e30, *diverging)
+        assert result.returncode == 1 and "diverged" in result.stderr and "Traceback" not in result.stderr
+        assert path.read_bytes() == good and len(list(path.parent.iterdir())) == 1
+
+    for number in (1, 2):
+        earlier, aside = path.read_bytes(), path.with_name(f"run.old{number}.npz")
+        assert f"from {path} to {aside}" in output_of(*common, "--epochs", 2, "--seed", number + 1)
+        assert aside.read_bytes() == earlier != path.read_bytes()
+    assert len(list(path.parent.iterdir())) == 3
+
+
+def test_the_loaders_stream_is_the_same_in_whatever_order_workers_deliver():
+    script = """
+import hashlib, jsparse, primitives
+from loader import TrainingBatches
+import jittor as jt
+
+class Overtaken(TrainingBatches):
+    def __iter__(self):
+        batches = list(plain(self))
+        jt.dataset.Dataset.__iter__ = lambda _: iter(batches[::-1] if self.num_workers else batches)
+        return super().__iter__()
+
+plain = jt.dataset.Dataset.__iter__
+for workers in (0, 3):
+    loader = Overtaken(primitives.generate(40, 0), 0.1, 8, workers, range(2), 0)
+    print(hashlib.sha256(b"".join(batch["points"].numpy().tobytes() for batch in loader)).hexdigest())
+"""
+    alone, together = output_of("-c", script, cwd=SCRIPT.parent).split()
+    assert alone == together

@@ -6,6 +6,7 @@ entry of the state dict, and `m/KEY` and `values/KEY` for its two Adam moments.
 
 from __future__ import annotations
 
+import itertools
 import json
 import os
 import zipfile
@@ -21,6 +22,7 @@ from jsparse import optim
 import jittor as jt
 
 FORMAT = 1
+DIVERGED = float(np.finfo(np.float16).max)  # a weight past this is on its way to infinity
 
 
 def _arrays(model: jt.Module, optimizer: optim.AdamW | None) -> dict[str, jt.Var]:
@@ -34,18 +36,47 @@ def _arrays(model: jt.Module, optimizer: optim.AdamW | None) -> dict[str, jt.Var
     return arrays
 
 
-def save(path: Path, model: jt.Module, optimizer: optim.AdamW, scaler: optim.LossScaler, run: dict[str, Any]) -> None:
-    """Replaces `path` in one step, so that it always holds a whole checkpoint. Under MPI only rank 0 writes."""
+def _refuse_diverged(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
+    for key, array in arrays.items():
+        is_weight = key.startswith("model/") and f"m/{key.removeprefix('model/')}" in arrays
+        if not (np.abs(array) < (DIVERGED if is_weight else np.inf)).all():
+            raise SystemExit(
+                f"Training has diverged: {key} isn't finite, or soon won't be. {path} is left as it was. Lower --lr."
+            )
+
+
+def _move_aside(path: Path) -> None:
+    names = (path.with_name(f"{path.stem}.old{number}{path.suffix}") for number in itertools.count(1))
+    aside = next(name for name in names if not name.exists())
+    path.rename(aside)
+    print(f"Moved the checkpoint of an earlier run from {path} to {aside}.", flush=True)
+
+
+def save(
+    path: Path,
+    model: jt.Module,
+    optimizer: optim.AdamW,
+    scaler: optim.LossScaler,
+    run: dict[str, Any],
+    keep_old: bool = False,
+) -> None:
+    """Replaces `path` in one step, so that it always holds a whole checkpoint. Under MPI only rank 0 writes.
+
+    Weights that aren't finite end the run instead. With `keep_old`, a file that is there is moved aside.
+    """
     if jt.rank:
         return
     run = {**run, "format": FORMAT, "steps": optimizer.n_step, "loss_scale": scaler.state_dict()}
     arrays = {key: value.numpy() for key, value in _arrays(model, optimizer).items()}
+    _refuse_diverged(path, arrays)
     draft = path.with_name(f".{path.name}.partial")  # the next save takes over one that a kill left behind
     try:
         with open(draft, "wb") as file:
             np.savez(file, run=json.dumps(run), **arrays)
             file.flush()
             os.fsync(file.fileno())
+        if keep_old and path.exists():
+            _move_aside(path)
         draft.replace(path)
     except OSError as error:
         raise SystemExit(f"Can't write {path}: {error}. An earlier checkpoint there is still whole.") from error

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -64,6 +65,15 @@ class TrainingBatches(Dataset):
         self.steps = len(shapes.labels) // batch_size
         self.total_len = len(epochs) * self.steps * batch_size
 
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        """Jittor's workers let batches overtake each other, so one that comes early waits here."""
+        early, due = {}, 0
+        for batch in super().__iter__():
+            early[batch.pop("number")] = batch
+            while due in early:
+                yield early.pop(due)
+                due += 1
+
     def __getitem__(self, index: int) -> int:
         """Batches are made whole, which is quicker than shape by shape."""
         return int(index)
@@ -78,4 +88,5 @@ class TrainingBatches(Dataset):
         clouds, labels = augment(self.clouds[rows], rng), self.labels[rows]
         share = mix(clouds, rng) if rng.random() < MIXED_BATCHES else 0.0
         points = in_voxel_units(clouds, self.voxel_size)
-        return {"points": points, "labels": labels, "other_labels": np.roll(labels, 1), "share": share}
+        batch = {"points": points, "labels": labels, "other_labels": np.roll(labels, 1), "share": share}
+        return {**batch, "number": indices[0] // self.batch_size}

@@ -60,6 +60,8 @@ class Trainer:
         if distributed.total(done) != done * jt.world_size:
             raise SystemExit("The ranks found different checkpoints: keep them in a folder that all machines share.")
         self.epochs, self._saved_at = range(done, args.epochs), -math.inf
+        # Whether a file at `save_path` is this run's own, to be replaced.
+        self._owns_path = bool(args.resume) and args.resume.resolve() == args.save_path.resolve()
 
     def _resume(self) -> int:
         path = self.args.resume
@@ -91,8 +93,14 @@ class Trainer:
             jt.sync_all()
         if loss is not None:
             losses.append(loss.item())
+        mean_loss = float(distributed.total(np.mean(losses))) / jt.world_size
+        if not math.isfinite(mean_loss):
+            raise SystemExit(
+                f"Training has diverged: the loss of epoch {epoch + 1} isn't finite. {args.save_path} is left as it "
+                "was. Lower --lr."
+            )
         if epoch + 1 == args.epochs or time.monotonic() - self._saved_at >= args.save_interval:
             run = {"epochs": epoch + 1, "settings": self.settings, "arguments": args.remembered}
-            checkpoint.save(args.save_path, self.model, self.optimizer, self.scaler, run)
-            self._saved_at = time.monotonic()
-        return float(distributed.total(np.mean(losses))) / jt.world_size
+            checkpoint.save(args.save_path, self.model, self.optimizer, self.scaler, run, not self._owns_path)
+            self._saved_at, self._owns_path = time.monotonic(), True
+        return mean_loss
