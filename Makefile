@@ -2,8 +2,9 @@
 PYTHON ?= $(shell for p in python3 python3.12 python3.11 python3.10 python3.9; do \
 	$$p -c 'import sys; sys.exit(not (3, 9) <= sys.version_info[:2] <= (3, 12))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
+, := ,
 HEADERS := $(wildcard csrc/*/*.h csrc/*/*.cuh)
-CXX_SOURCES := $(HEADERS) $(wildcard csrc/host/*.cpp benchmarks/*.cu* tests/kernels/*)
+CXX_SOURCES := $(HEADERS) $(wildcard csrc/host/*.cpp benchmarks/*.cu* tests/kernels/*.cpp tests/kernels/*.h)
 KERNEL_TESTS := $(basename $(notdir $(wildcard tests/kernels/*.cpp)))
 
 .PHONY: demo test lint format sanitize cuda-check cuda-sanitize
@@ -40,10 +41,15 @@ build/cpu/conv-%: tests/kernels/conv.cpp tests/kernels/harness.h $(HEADERS)
 	@mkdir -p $(@D)
 	$(SANITIZED) -DJSPARSE_VECTOR_BYTES=$* $< -o $@
 
-# Compiles every CUDA kernel for each tier. It needs nvcc but no GPU.
+# Compiles every CUDA kernel for each tier, and for each of the other cards on the sm_80 tier. Then it reads the
+# binaries. It needs nvcc 12.8 or later but no GPU. "ptx" is the code for a card that is newer than the toolkit.
 TIERS := 75 80 90a
 CUDA_TESTS := $(foreach tier,$(TIERS),$(KERNEL_TESTS:%=build/sm_$(tier)/%))
-cuda-check: $(CUDA_TESTS)
+CARDS := 86 89 100 120 ptx
+CARD_KERNELS := $(KERNEL_TESTS)
+CARD_BINARIES := $(foreach card,$(CARDS),$(CARD_KERNELS:%=build/cards/$(card)/%.fatbin))
+cuda-check: $(CUDA_TESTS) $(CARD_BINARIES) .venv/test-tools
+	$(BIN)/python tests/kernels/read_binaries.py $(CARD_BINARIES)
 
 # Runs them under compute-sanitizer. For a card before sm_90, name its tiers: make cuda-sanitize TIERS="75 80".
 cuda-sanitize: $(CUDA_TESTS:%=%.memcheck) $(CUDA_TESTS:%=%.racecheck)
@@ -54,11 +60,17 @@ cuda-sanitize: $(CUDA_TESTS:%=%.memcheck) $(CUDA_TESTS:%=%.racecheck)
 %.racecheck: %
 	compute-sanitizer --error-exitcode 1 --tool racecheck $<
 
+NVCC := nvcc -x cu -std=c++17 --extended-lambda --expt-relaxed-constexpr --use_fast_math --ftz=false -Icsrc
+
 .SECONDEXPANSION:
+$(CARD_BINARIES): build/cards/%.fatbin: tests/kernels/$$(notdir $$*).cpp tests/kernels/harness.h $(HEADERS)
+	@mkdir -p $(@D)
+	$(NVCC) -DJSPARSE_SM=80 -fatbin $< -o $@ \
+		-gencode=$(if $(filter ptx,$(*D)),arch=compute_90$(,)code=compute_90,arch=compute_$(*D)$(,)code=sm_$(*D))
+
 $(CUDA_TESTS): build/sm_%: tests/kernels/$$(notdir $$*).cpp tests/kernels/harness.h $(HEADERS)
 	@mkdir -p $(@D)
-	nvcc -x cu -std=c++17 --extended-lambda --expt-relaxed-constexpr --use_fast_math --ftz=false -Icsrc \
-		-DJSPARSE_SM=$(subst a,,$(*D)) --gpu-architecture=compute_$(*D) --gpu-code=sm_$(*D),compute_$(*D) $< -o $@
+	$(NVCC) -DJSPARSE_SM=$(subst a,,$(*D)) --gpu-architecture=compute_$(*D) --gpu-code=sm_$(*D),compute_$(*D) $< -o $@
 
 $(BIN)/pip:
 	@test -n "$(PYTHON)" || { echo "JSparse needs Python 3.9 to 3.12: run make PYTHON=/path/to/python"; exit 1; }

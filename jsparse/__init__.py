@@ -8,7 +8,7 @@ from __future__ import annotations
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from jsparse.runtime import startup
+from jsparse.runtime import aliases, startup
 
 if TYPE_CHECKING:
     from jsparse.coords.coord_set import CoordSet
@@ -74,3 +74,4 @@ def __dir__() -> list[str]:
 
 
 startup.prepare()
+aliases.add_old_modules(__name__)

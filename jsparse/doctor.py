@@ -10,7 +10,7 @@ import sys
 from importlib import import_module
 
 import jsparse
-from jsparse.runtime import cuda_toolkit, opt_in, toolchain
+from jsparse.runtime import cards, cuda_toolkit, environment, opt_in, toolchain
 
 _PROBE = """
 import numpy as np, jsparse, jsparse.nn.functional as F, jittor as jt
@@ -19,6 +19,8 @@ for cuda in range(1 + bool(jt.has_cuda)):
     x = jsparse.SparseTensor(np.float32([1, 10]), np.int32([[0, 0, 0], [1, 0, 0]]))
     y = F.conv3d(x, jt.array(np.ones((27, 1, 1), np.float32)), 3).values.numpy().ravel().tolist()
     assert y == [11, 11], f"expected [11, 11], got {y}"
+    doubled = (jt.array(np.float32([1, 10])) * 2).tolist()  # Jittor doesn't check that its own kernels launch
+    assert doubled == [2, 20], f"expected [2, 20] from Jittor's own kernel, got {doubled}"
     print("passed on the", ("CPU", "GPU")[cuda])
 """
 
@@ -41,13 +43,18 @@ def _check_host_module() -> bool:
 
 
 def _check_gpu() -> None:
-    toolkit, devices = cuda_toolkit.find(), cuda_toolkit.count_devices()
+    """Whether a GPU works is for the convolution to say."""
+    toolkit, devices = cuda_toolkit.find(), cards.driver().capabilities
     chosen = os.environ.get("nvcc_path", "")  # noqa: SIM112
-    _report("ok" if devices else "note", "GPU", f"{devices} found" if devices else "none found: JSparse uses the CPU")
-    if toolkit:
-        _report("ok", "CUDA toolkit", f"{toolkit.version[0]}.{toolkit.version[1]} in {toolkit.root}")
-    elif devices:
+    if devices:
+        _report("note", "GPU", f"{len(devices)} found: {cards.describe(devices)}")
+    else:
+        _report("note", "GPU", "none found: JSparse uses the CPU")
+    if devices and not toolkit:
         _report("note", "CUDA toolkit", "none found, so the GPU is unused: install CUDA 12 or 13, or set CUDA_HOME")
+    used = environment.chosen_toolkit()
+    if used and any("code=compute" in flag for flag in cards.code_flags(devices, used.version)):
+        _report("note", "GPU code", "the card is newer than the toolkit, so the driver compiles each kernel from PTX")
     if chosen and not devices:
         _report("note", "nvcc_path", "Jittor aborts with nvcc but no GPU: unset nvcc_path")
     elif toolkit and devices and not chosen:
@@ -61,7 +68,7 @@ def _check_convolution() -> bool:
         [sys.executable, "-c", _PROBE], env={"log_silent": "1", **os.environ}, stdout=subprocess.PIPE, text=True
     )
     passes = [line for line in probe.stdout.splitlines() if line.startswith("passed on")]
-    if probe.returncode == 0 and passes:
+    if probe.returncode == 0 and len(passes) == 1 + bool(environment.chosen_toolkit()):
         _report("ok", "convolution", " and ".join(passes))
         return True
     print(probe.stdout, end="")
@@ -72,7 +79,7 @@ def _check_convolution() -> bool:
 def run() -> int:
     """Prints the report. Returns 0 if JSparse works here, and otherwise 1."""
     _report("ok", "JSparse", f"{jsparse.__version__} on Python {platform.python_version()}")
-    requirements = toolchain.requirements()
+    requirements = environment.requirements()
     for requirement in requirements:
         _report("ok" if requirement.met else "MISSING", requirement.name, requirement.detail)
     host = _check_host_module()

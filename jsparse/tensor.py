@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import operator
+import threading
 from collections.abc import Mapping
+from copy import deepcopy
 from typing import Any, Callable, NoReturn
 
 import numpy as np
@@ -14,15 +16,18 @@ from jsparse.coords.coord_set import CoordSet
 from jsparse.coords.handle import open_handle, origin
 from jsparse.coords.site_index import SiteIndex, trusted
 from jsparse.ops import dense
-from jsparse.ops.arithmetic import operand
+from jsparse.ops.arithmetic import multiply, operand
+from jsparse.ops.autograd import needs_grad
 from jsparse.ops.quantize import MERGE_MODES, merge
 from jsparse.ops.quantize import quantize as quantize_points
 from jsparse.ops.select import take
 from jsparse.ops.sites import check_items, check_shape
 from jsparse.runtime import scopes
 from jsparse.runtime.arguments import dimensions, integers, voxel_sizes
-from jsparse.runtime.arrays import Array, as_array, cast, to_numpy, to_var
+from jsparse.runtime.arrays import Array, as_array, cast, in_loader_worker, to_numpy, to_var
 import jittor as jt
+
+_first_read = threading.RLock()  # threads that read a tensor at once must get one Var
 
 
 def _as_rows(values: Any, rows: int) -> Array:
@@ -74,6 +79,7 @@ class SparseTensor:
     __array_ufunc__ = None  # so that `array + x` reaches __radd__
     _handle: jt.Var | None = None
     _inverse: Array | None = None
+    _when_read: jt.Var | None = None  # what values on the host become, if a copy has to know that already
     _dtype: str | None = None  # of values whose type NumPy lacks, while they are on the host
 
     def __init__(
@@ -125,7 +131,7 @@ class SparseTensor:
     @property
     def values(self) -> jt.Var:
         if isinstance(self._features, np.ndarray):
-            self._features = cast(to_var(self._features), self._dtype or str(self._features.dtype))
+            self._leave_host()
         return self._features
 
     @values.setter
@@ -133,6 +139,22 @@ class SparseTensor:
         # The row count is checked when a layer uses them, so that values and indices can be replaced in turn.
         array = as_array("values", values)
         self._features, self._dtype = _as_rows(array, array.shape[0] if array.ndim else 0), None
+        self._when_read = None
+
+    def _leave_host(self) -> None:
+        with _first_read:
+            self._features, self._when_read = self._values_var(), None
+
+    def _values_var(self) -> jt.Var:
+        """The Var that the values are, or will be once they are read."""
+        with _first_read:
+            if isinstance(self._features, jt.Var):
+                return self._features
+            if self._when_read is None or in_loader_worker():
+                values = cast(to_var(self._features), self._dtype or str(self._features.dtype))
+                # The array takes a gradient, even if it happens to be read first under `no_grad`.
+                self._when_read = values.start_grad() if values.dtype.is_float() and values.is_stop_grad() else values
+            return self._when_read
 
     def _checked_values(self) -> jt.Var:
         return to_var(_as_rows(self.values, len(self.coords)))
@@ -321,7 +343,7 @@ class SparseTensor:
         return self._combine(other, lambda mine, theirs: theirs - mine)
 
     def __mul__(self, other: Any) -> SparseTensor:
-        return self._combine(other, operator.mul, unites=False)
+        return self._combine(other, multiply, unites=False)
 
     def __neg__(self) -> SparseTensor:
         return self.replace(-self.values)
@@ -341,9 +363,32 @@ class SparseTensor:
         known = "".join(f", {name}={value}" for name, value in extras.items() if value is not None)
         return f"SparseTensor({rows} sites, {channels} channels of {dtype}{known})"
 
+    def __copy__(self) -> SparseTensor:
+        """Shares the values, and so their gradient, and the sites."""
+        coords, twin = self.coords, object.__new__(type(self))
+        if not in_loader_worker():
+            self._values_var()
+        twin.__dict__.update(self.__dict__, _coords=coords, _handle=None)
+        return twin
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> SparseTensor:
+        """A copy on the host, as pickling gives, whose values pass their gradient back."""
+        twin = memo[id(self)] = object.__new__(type(self))
+        twin.__dict__.update(deepcopy(self.__getstate__(), memo))
+        if not in_loader_worker() and needs_grad(values := self._values_var()):
+            twin._when_read = values.copy()
+        return twin
+
+    def __iter__(self) -> NoReturn:
+        raise TypeError(
+            "a SparseTensor isn't iterable: x.split() gives its items. For a backward hook on a module that returns "
+            "one, derive the module from jsparse.nn.Module, or use FusedSequential."
+        )
+
     def __getstate__(self) -> dict[str, Any]:
         coords = self.coords
         state = {**self.__dict__, "_features": to_numpy(self._features), "_coords": coords, "_handle": None}
+        state.pop("_when_read", None)
         if str(self._features.dtype) == "bfloat16":
             state["_dtype"] = "bfloat16"
         if self._inverse is not None:

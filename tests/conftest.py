@@ -1,3 +1,4 @@
+import json
 import os
 from pathlib import Path
 
@@ -43,3 +44,11 @@ def data():
     if "JSPARSE_DATA" not in os.environ:
         pytest.skip("needs real data: set JSPARSE_DATA")
     return Path(os.environ["JSPARSE_DATA"])
+
+
+@pytest.fixture
+def user_environment(monkeypatch):
+    """The environment as it was before this process imported jsparse."""
+    for name, (_, before) in json.loads(os.environ["JSPARSE_SETTINGS"]).items():
+        monkeypatch.delenv(name) if before is None else monkeypatch.setenv(name, before)
+    monkeypatch.delenv("JSPARSE_SETTINGS")

@@ -2,10 +2,14 @@
 
 import inspect
 import pkgutil
+from importlib import import_module
 
+import numpy as np
 import pytest
+from helpers import by_x, on_x_axis, output_of
 
 import jsparse.nn as spnn
+import jsparse.nn.functional as F
 from jsparse import PointTensor, SparseTensor
 import jittor as jt
 
@@ -97,3 +101,59 @@ def test_a_checkpoint_that_ignored_groups_is_refused():
     other = jt.nn.Sequential(spnn.Conv3d(4, 8, groups=2))
     grouped.load_state_dict(other.state_dict())
     assert grouped[0].weight.shape == [27, 2, 8] and grouped[0].weight.tolist() == other[0].weight.tolist()
+
+
+MODULES = {
+    "sparse": "SparseTensor PointTensor",
+    "operators": "cat",
+    "utils.utils": "make_ntuple trunc unique1d",
+    "nn.utils.apply": "fapply",
+    "nn.utils.kernel": "get_kernel_offsets",
+    "nn.modules": "Conv3d BatchNorm GroupNorm Linear ReLU LeakyReLU Dropout GlobalPool MaxPool SparseResBlock",
+    "nn.modules.activation": "ReLU LeakyReLU",
+    "nn.modules.blocks": "SparseConvBlock SparseConvTransposeBlock SparseResBlock",
+    "nn.modules.conv": "Conv3d",
+    "nn.modules.norm": "BatchNorm GroupNorm",
+    "nn.modules.pooling": "GlobalPool MaxPool",
+    "nn.modules.modules": "Linear Dropout",
+    "nn.functional.activation": "relu leaky_relu",
+    "nn.functional.conv": "conv3d",
+    "nn.functional.count": "spcount",
+    "nn.functional.devoxelize": "spdevoxelize calc_ti_weights voxel_to_point",
+    "nn.functional.downsample": "spdownsample",
+    "nn.functional.functionals": "dropout",
+    "nn.functional.hash": "sphash",
+    "nn.functional.query": "spquery",
+    "nn.functional.sparsefunc": "spmm gtsv",
+    "nn.functional.voxelize": "spvoxelize point_to_voxel",
+}
+
+
+@pytest.mark.parametrize("path", MODULES)
+def test_each_name_is_in_its_own_module(path):
+    package, _, child = f"jsparse.{path}".rpartition(".")
+    starred = {}
+    exec(f"from jsparse.{path} import *", starred)
+    for name in MODULES[path].split():
+        parent = import_module(package)
+        assert starred[name] is getattr(getattr(parent, child), name) is getattr(parent, name)
+
+
+@pytest.mark.parametrize("path", ["sparse", "nn.utils.kernel", "nn.modules.modules", "nn.functional.query"])
+def test_an_old_module_may_be_the_first_import(path):
+    name = MODULES[path].split()[0]
+    assert output_of("-c", f"from jsparse.{path} import {name}; print({name}.__name__)") == f"{name}\n"
+
+
+def test_names_of_the_first_release(backend):
+    x = on_x_axis([0, 1, 2], [1, 5, 3])
+    assert by_x(spnn.MaxPool(2, 2)(x)) == by_x(F.max_pool(x, kernel_size=2, stride=2)) == {0: 5, 2: 3}
+    assert by_x(spnn.MaxPool(3)(x)) == by_x(F.max_pool(x, 3)) == {0: 5, 1: 5, 2: 5}
+    assert by_x(F.max_pool(x)) == by_x(x)
+    assert (F.global_max_pool(x).tolist(), F.global_avg_pool(x).tolist()) == ([[5]], [[3]])
+
+    queries = PointTensor(None, np.float32([[0, 0.5, 0, 0]]))
+    assert queries.values is None and repr(queries) == "PointTensor(1 points)"
+    assert F.voxel_to_point(x, queries).values.tolist() == [[3]]
+    with pytest.raises(ValueError, match="needs points that have values"):
+        F.point_to_voxel(x, queries)

@@ -1,6 +1,5 @@
 """Getting Jittor to import: the settings, `doctor` and `setup`."""
 
-import json
 import os
 import subprocess
 import sys
@@ -25,14 +24,6 @@ def machine(monkeypatch, tmp_path):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
     monkeypatch.setattr(cuda_toolkit, "find", lambda: cuda_toolkit.Toolkit(root, (13, 0)))
     return lambda gpus: monkeypatch.setattr(cuda_toolkit, "count_devices", lambda: gpus)
-
-
-@pytest.fixture
-def user_environment(monkeypatch):
-    """The environment as it was before this process imported jsparse."""
-    for name, (_, before) in json.loads(os.environ["JSPARSE_SETTINGS"]).items():
-        monkeypatch.delenv(name) if before is None else monkeypatch.setenv(name, before)
-    monkeypatch.delenv("JSPARSE_SETTINGS")
 
 
 @pytest.fixture
@@ -146,3 +137,8 @@ def test_setup_and_undo(stand_in, tmp_path):
     assert output_of("-c", "import sys; print('jsparse' in sys.modules)", **options) == "False\n"
     assert "Removed" in output_of("-m", "jsparse", "setup", "--undo", **options)
     assert output_of("-c", "import jittor", **options) == "None\n"
+
+
+def test_another_version_of_jittor_is_refused_by_name(stand_in, tmp_path):
+    stand_in("__version__ = '1.3.9.14'")
+    assert_remedy("1.3.9.14 is installed", PYTHONPATH=os.pathsep.join(map(str, [tmp_path, ROOT])))

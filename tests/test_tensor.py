@@ -1,5 +1,6 @@
 import copy
 import pickle
+import warnings
 
 import numpy as np
 import pytest
@@ -7,7 +8,8 @@ from helpers import by_x, gradients, on_x_axis, var
 
 import jsparse
 import jsparse.nn.functional as F
-from jsparse import SparseTensor
+from jsparse import SparseTensor, prune
+from jsparse.utils import sparse_collate
 import jittor as jt
 
 
@@ -120,3 +122,20 @@ def test_new_indices_keep_the_batch_size_while_rows_stay_in_their_items(device):
     assert x.batch_size == 4
     x.indices = np.int32([[0, 7, 0, 0], [5, 7, 0, 0]])
     assert x.batch_size == 6
+
+
+@pytest.mark.parametrize("on_host", [False, True])
+def test_collating_batches(device, on_host):
+    def pair(**options):
+        values, sites = np.float32([1, 2]), np.int32([[0, 0, 0, 0], [1, 5, 0, 0]])
+        return SparseTensor(*((values, sites) if on_host else map(jt.array, (values, sites))), **options)
+
+    with pytest.warns(UserWarning, match="keep_items=True"):
+        merged = sparse_collate([pair(), pair()])
+    assert (merged.batch_size, merged.indices.numpy()[:, 0].tolist()) == (2, [0, 0, 1, 1])
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
+        kept = sparse_collate([pair(), pair(batch_size=3), pair()], keep_items=True)
+        single = sparse_collate([prune(pair(), [False, True])] * 2)
+    assert (kept.batch_size, kept.indices.numpy()[:, 0].tolist()) == (7, [0, 1, 2, 3, 5, 6])
+    assert kept.values.numpy()[:, 0].tolist() == [1, 2] * 3 and single.indices.numpy()[:, 0].tolist() == [0, 1]

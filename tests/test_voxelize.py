@@ -7,7 +7,7 @@ import pytest
 from helpers import assert_close, assert_matches, blank, gradients, numpy, on_x_axis, random_sites, var
 
 import jsparse.nn.functional as F
-from jsparse import PointTensor
+from jsparse import PointTensor, SparseTensor
 from jsparse.utils import hard_voxelize
 import jittor as jt
 
@@ -132,3 +132,11 @@ def test_hard_voxelize(device, wrap, max_voxels):
     for cell, rows, count in zip(sorted(wanted), gathered, counts):
         np.testing.assert_array_equal(rows, [*wanted[cell], *np.zeros((12 - count, 5))])
     assert tuple(hard_voxelize(wrap(points), 1, (8, 8, 8, 9, 9, 9), 12).points.shape) == (0, 12, 5)
+
+
+def test_an_edited_lookup_becomes_the_users(backend):
+    x = SparseTensor(np.float32([0, 0]), [[0, 0, 0], [1, 0, 0]])
+    z = PointTensor(np.float32([2, 4]), np.float32([[0, 0.5, 0, 0], [0, 1.5, 0, 0]]))
+    assert F.point_to_voxel(x, z).values.tolist() == [[2], [4]]
+    z.additional_values["idx_query"][x.stride][1] = 0
+    assert F.point_to_voxel(x, z).values.tolist() == [[3], [0]]

@@ -2,64 +2,17 @@
 // for each argument and result.
 #pragma once
 
-#include <unordered_set>
-
+#include "binding/backward_pass.h"
 #include "binding/kernel_op.h"
 #include "ops/op_register.h"
-#include "pyjt/py_converter.h"
-#include "var_holder.h"
 
 namespace jsparse {
-
-inline PyObject* wrap(Var* var) { return to_py_object(new VarHolder(var)); }
-
-inline PyObject* none() { Py_RETURN_NONE; }
-
-[[noreturn]] inline void raise(PyObject* kind, const char* message) {
-  PyErr_SetString(kind, message);
-  throw std::runtime_error(message);
-}
-
-// The Var of a Python object, or null for None.
-inline Var* var_of(PyObject* object) {
-  if (object == Py_None) return nullptr;
-  if (Py_TYPE(object) != &PyjtVarHolder.ht_type) raise(PyExc_TypeError, "expected a Var");
-  return GET_RAW_PTR(VarHolder, object)->var;
-}
-
-// f(item) for each item of a Python sequence.
-template <class F>
-auto map_items(PyObject* sequence, F f) {
-  PyObjHolder items(PySequence_Fast(sequence, "expected a sequence"));
-  vector<decltype(f(sequence))> values;
-  values.reserve(PySequence_Fast_GET_SIZE(items.obj));
-  for (Py_ssize_t i = 0; i < PySequence_Fast_GET_SIZE(items.obj); ++i)
-    values.push_back(f(PySequence_Fast_GET_ITEM(items.obj, i)));
-  return values;
-}
-
-// A backward pass after which Jittor drops the graph, apart from the Vars that the program holds.
-//
-// Jittor keeps every gradient until a pass ends. So the kernels of any other pass are deferred, and its memory is
-// reused as they run. In a last pass each layer frees what it saved instead, and its kernels can start at once.
-struct LastPass {
-  int64 newest = 0;  // the id of the newest node that it can reach; 0 outside such a pass
-  std::unordered_set<Var*> held;
-
-  void begin() {
-    newest = total_node;
-    for (VarHolder* holder : hold_vars) held.insert(holder->var);
-  }
-  void end() { newest = 0, held.clear(); }
-};
-
-static LastPass last_pass;
-static bool deferring = false;
 
 class GradientOp final : public Op {
  public:
   // Copies of `results` that depend on `inputs`. `backward` maps their gradients to those of the inputs, which in turn
-  // depend on `saved`. Without it, asking for a gradient raises. A result may be one of the inputs.
+  // depend on `saved`. Without it, asking for a gradient raises, and if it is None, the one result is the one input
+  // and its gradient passes through. Any result may be one of the inputs.
   // Returns nothing if no input takes a gradient.
   static vector<VarPtr> attach(const vector<Var*>& results, const vector<Var*>& inputs, PyObject* backward,
                                PyObject* saved) {
@@ -91,7 +44,11 @@ class GradientOp final : public Op {
     const size_t count = _outputs.size();
     if (std::none_of(douts, douts + count, [](Var* var) { return var; })) return;
 
-    const bool last = id <= last_pass.newest;
+    if (backward_ == Py_None) return void(dins[0] = VarPtr(douts[0]));
+
+    if (!current_pass) warn_if_cut();
+    gradient_sums.break_chains();
+    const bool last = current_pass && id <= current_pass->newest;
     vector<Var*> grads;
     PyObjHolder computed(call_backward(douts, !last));
     const vector<Var*> all = map_items(computed.obj, var_of);
@@ -106,10 +63,19 @@ class GradientOp final : public Op {
       sources.insert(sources.end(), douts, douts + count);
       guarded = attach(grads, sources, nullptr, nullptr);
     }
-    for (size_t i = 0; i < grads.size(); ++i) dins[i] = guarded.empty() ? VarPtr(grads[i]) : move(guarded[i]);
+    // Jittor drops the edge from an input that has died. `dins` follows the edges that are left, and each of those
+    // remembers its first place.
+    for (auto& edge : _inputs) {
+      const size_t i = edge.back->index;
+      if (i < grads.size()) {
+        *dins = guarded.empty() ? VarPtr(grads[i]) : move(guarded[i]);
+        gradient_sums.expect(dins->ptr, edge.node->var());
+      }
+      ++dins;
+    }
 
     bool unreachable = last;
-    for (size_t i = 0; i < count; ++i) unreachable = unreachable && douts[i] && !last_pass.held.count(output(i));
+    for (size_t i = 0; i < count; ++i) unreachable = unreachable && douts[i] && !current_pass->held.count(output(i));
     if (unreachable) release();
   }
 
@@ -133,10 +99,19 @@ class GradientOp final : public Op {
                        : douts[i]->dtype() == dtype ? wrap(douts[i])
                                                     : wrap(make_unary(douts[i], dtype)));
     }
-    std::swap(deferring, defer);
-    PyObject* result = PyObject_Call(backward_, arguments.obj, nullptr);
-    deferring = defer;
-    return result;
+    const Scoped<bool> scope(deferring, defer);
+    return PyObject_Call(backward_, arguments.obj, nullptr);
+  }
+
+  // A pass that isn't ours doesn't tell its targets, so they may well lie downstream of the cut.
+  void warn_if_cut() {
+    for (auto& edge : _inputs)
+      if (size_t(edge.back->index) < places_.size() && edge.node->is_stop_grad() && !edge.node->var()->holder &&
+          PyErr_WarnEx(PyExc_RuntimeWarning,
+                       "an earlier backward pass has freed the graph before this layer, so the layers there get no "
+                       "gradient from it. Give that pass retain_graph=True.",
+                       1))
+        throw std::runtime_error("the warning is an error");
   }
 
   void release() {

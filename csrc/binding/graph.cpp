@@ -1,11 +1,15 @@
 // The Python module that puts kernels and their gradients into Jittor's graph. jsparse/runtime/graph.py builds it.
 #include "binding/gradient_op.h"
+#include "binding/host_memory.h"
+#include "binding/interrupts.h"
+#include "binding/pin.h"
 #include "binding/reading.h"
 #include "binding/seeding.h"
 
 namespace jittor {
 DECLARE_FLAG(bool, no_grad);
-}
+DECLARE_FLAG(int, auto_convert_64_to_32);
+}  // namespace jittor
 
 namespace jsparse {
 namespace {
@@ -30,18 +34,6 @@ NanoVector shape_of(PyObject* object) {
   return from_py_object<NanoVector>(object);
 }
 
-template <class T>
-T* unwrap(PyObject* capsule) {
-  void* pointer = PyCapsule_GetPointer(capsule, typeid(T).name());
-  if (!pointer) raise(PyExc_TypeError, "got the wrong kind of handle");
-  return static_cast<T*>(pointer);
-}
-
-template <class T>
-PyObject* own(T* pointer) {
-  return PyCapsule_New(pointer, typeid(T).name(), [](PyObject* capsule) { delete unwrap<T>(capsule); });
-}
-
 PyObject* form(Arguments given) {
   const auto text = [&](int i) { return from_py_object<string>(given[i]); };
   return own(new Form{text(0), text(1), PyObject_IsTrue(given[3]) == 1, loop_options_t{{"FLAGS: " + text(2), 1}}});
@@ -60,26 +52,36 @@ PyObject* run(Arguments given) {
                                  map_items(given[3], input), move(data), trainable, deferring));
 }
 
+// As Jittor's `no_grad`, but for one thread.
+thread_local bool untracked = false;
+
+PyObject* set_untracked(Arguments given) { return PyBool_FromLong(std::exchange(untracked, given[0] == Py_True)); }
+
+bool tracks() { return !no_grad && !untracked; }
+
+PyObject* tracks_gradients(Arguments) { return PyBool_FromLong(tracks()); }
+
 PyObject* attach_all(Arguments given) {
-  if (no_grad) return kept(given[0]);
+  if (!tracks()) return kept(given[0]);
   auto outputs = GradientOp::attach(map_items(given[0], required_var), map_items(given[1], var_of), given[2], given[3]);
   return outputs.empty() ? kept(given[0]) : wrap_all(move(outputs));
 }
 
-// The copy isn't listed among the Vars that the program holds, so it doesn't keep a graph alive after a last pass.
 PyObject* pin(Arguments given) {
   Var* var = var_of(given[0]);
-  if (no_grad || !var) return kept(given[0]);
-  VarHolder* holder = var->holder;
-  PyObject* copy = wrap(var);
-  GET_RAW_PTR(VarHolder, copy)->release_from_holders();
-  var->holder = holder;
-  return copy;
+  return !tracks() || !var ? kept(given[0]) : jsparse::pin(var);
 }
 
-PyObject* set_last_pass(Arguments given) {
-  PyObject_IsTrue(given[0]) ? last_pass.begin() : last_pass.end();
-  return none();
+PyObject* differentiate(Arguments given) {
+  return wrap_all(jsparse::differentiate(required_var(given[0]), map_items(given[1], required_var),
+                                         PyObject_IsTrue(given[2]), PyObject_IsTrue(given[3])));
+}
+
+// No Python runs in here, so no other thread sees the flag.
+PyObject* array(Arguments given) {
+  static const auto make_array = get_op_info("array").get_constructor<VarPtr, PyObject*>();
+  const Scoped<int> narrowing(auto_convert_64_to_32, 0);
+  return to_py_object(new VarHolder(make_array(given[0])));
 }
 
 PyObject* begin_reading(Arguments given) { return own(new Reading(required_var(given[0]))); }
@@ -110,6 +112,8 @@ PyMethodDef method(const char* name) {
     try {
       if (count != Count) raise(PyExc_TypeError, "wrong number of arguments");
       return Function(given);
+    } catch (const std::bad_alloc&) {
+      return PyErr_Occurred() ? nullptr : PyErr_NoMemory();
     } catch (const std::exception& error) {
       if (!PyErr_Occurred()) PyErr_SetString(PyExc_RuntimeError, error.what());
       return static_cast<PyObject*>(nullptr);
@@ -122,7 +126,10 @@ PyMethodDef methods[] = {method<form, 4>("form"),
                          method<run, 7>("run"),
                          method<attach_all, 4>("attach_all"),
                          method<pin, 1>("pin"),
-                         method<set_last_pass, 1>("set_last_pass"),
+                         method<set_untracked, 1>("set_untracked"),
+                         method<tracks_gradients, 0>("tracks_gradients"),
+                         method<differentiate, 4>("differentiate"),
+                         method<array, 1>("array"),
                          method<begin_reading, 1>("begin_reading"),
                          method<read, 1>("read"),
                          method<take_peak_bytes, 0>("take_peak_bytes"),
@@ -135,5 +142,8 @@ PyModuleDef definition = {PyModuleDef_HEAD_INIT, "jsparse_graph", nullptr, -1, m
 
 PyMODINIT_FUNC PyInit_jsparse_graph() {
   jsparse::rewind_on_seeding();
+  jsparse::forget_freed_vars();
+  jsparse::check_host_allocations();
+  jsparse::outlive_interrupted_children();
   return PyModule_Create(&jsparse::definition);
 }

@@ -13,6 +13,9 @@ namespace jsparse {
 
 constexpr unsigned kAllLanes = 0xffffffffu;
 
+// The shared memory that a block can have on every card of the tier. On the sm_80 tier, the RTX cards have the least.
+constexpr int kTierSharedBytes = (JSPARSE_SM >= 90 ? 227 : JSPARSE_SM >= 80 ? 99 : 64) << 10;
+
 inline void check(cudaError_t status) {
   if (status != cudaSuccess) throw std::runtime_error(std::string("JSparse kernel: ") + cudaGetErrorString(status));
 }
@@ -49,6 +52,10 @@ static void launch(Context& ctx, const Launch& shape, const Args&... args) {
   if (!shape.grid.x || !shape.grid.y || !shape.grid.z) return;
   static int allowed = 48 << 10;
   if (shape.shared_bytes > allowed) {
+    // A card with more memory must refuse what the others of the tier would.
+    cudaFuncAttributes attributes;
+    check(cudaFuncGetAttributes(&attributes, Kernel));
+    if (shape.shared_bytes + attributes.sharedSizeBytes > kTierSharedBytes) check(cudaErrorLaunchOutOfResources);
     check(cudaFuncSetAttribute(Kernel, cudaFuncAttributeMaxDynamicSharedMemorySize, shape.shared_bytes));
     allowed = shape.shared_bytes;
   }

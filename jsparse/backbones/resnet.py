@@ -7,12 +7,13 @@ from typing import Any
 
 from jsparse.backbones.pyramid import in_turn
 from jsparse.nn import SparseConvBlock, SparseResBlock
+from jsparse.nn.modules.module import Module
 from jsparse.runtime.arguments import count
 from jsparse.tensor import SparseTensor
 from jittor import nn
 
 
-class SparseResNet(nn.ModuleList):
+class SparseResNet(Module, nn.ModuleList):
     """A stage `(count, channels, kernel_size, stride)` is one conv block and `count - 1` residual blocks.
 
     Returns a tensor per stage.

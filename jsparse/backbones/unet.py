@@ -9,6 +9,7 @@ from typing import Any
 from jsparse.backbones.pyramid import in_turn
 from jsparse.nn import FusedSequential, SparseConvBlock, SparseConvTransposeBlock, SparseResBlock
 from jsparse.nn.functional.cat import cat
+from jsparse.nn.modules.module import Module
 from jsparse.tensor import SparseTensor
 from jittor import nn
 
@@ -17,7 +18,7 @@ def _two_blocks(in_channels: int, out_channels: int) -> list[SparseResBlock]:
     return [SparseResBlock(in_channels, out_channels, 3), SparseResBlock(out_channels, out_channels, 3)]
 
 
-class SparseResUNet(nn.Module):
+class SparseResUNet(Module):
     """A stem, encoders that each halve the resolution, and as many decoders that restore it.
 
     Returns the outputs of the stem, the encoders and the decoders. The last is on the input's sites, in their order.

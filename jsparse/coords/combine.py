@@ -10,8 +10,7 @@ from jsparse.coords.coord_set import CoordSet
 from jsparse.coords.downsample import downsample
 from jsparse.coords.site_index import SiteIndex, trusted
 from jsparse.ops.rows import RowTable
-from jsparse.runtime.arrays import to_numpy
-import jittor as jt
+from jsparse.runtime.arrays import concatenate, to_numpy
 
 
 def subset(coords: CoordSet, rows: RowTable, meta: bool) -> CoordSet:
@@ -37,7 +36,7 @@ def union(left: CoordSet, right: CoordSet, meta: bool) -> CoordSet:
     """The sorted sites of both, with the left side's parent. It has bounds if both sides do. This costs a sync."""
     filled = [side.index for side in (left, right) if len(side)] or [left.index]
     box = filled[0].box(meta).hull(filled[-1].box(meta))
-    both = jt.concat([index.indices for index in filled]) if len(filled) > 1 else filled[0].indices
+    both = concatenate([index.indices for index in filled]) if len(filled) > 1 else filled[0].indices
     sites, box = downsample(both, box, left.stride, None, None, meta)
     indices = sites()
     bounds = tuple(map(max, left.bounds, right.bounds)) if left.bounds and right.bounds else None

@@ -5,8 +5,6 @@ from __future__ import annotations
 from typing import Any, Callable, Optional
 from weakref import WeakKeyDictionary
 
-import numpy as np
-
 from jsparse.backends.meta import sites as meta_sites
 from jsparse.backends.meta.search import missing
 from jsparse.backends.native import sites as native_sites
@@ -58,9 +56,8 @@ class SiteIndex:
 
     @property
     def indices(self) -> jt.Var:
-        if isinstance(self.array, np.ndarray):
-            self.array = to_var(self.array)
-        return self.array
+        array = self.array = to_var(self.array)
+        return array
 
     def survey(self, meta: bool) -> Survey:
         """Checks the sites on first use, with one sync."""
@@ -138,9 +135,11 @@ class SiteIndex:
         """The index of a strided or generative layer's output; see `downsample`. A new one costs one sync."""
         found = self._derived.get(rule)
         if found is None:
-            self.begin(rule, meta)
-            (step, _, bounds), (sites, box) = rule, self._begun.pop(rule)
-            found = self._derived[rule] = SiteIndex(sites(), step, self.item_count(meta), bounds, trusted(box))
+            step, _, bounds = rule
+            begun = self._begun.pop(rule, None)
+            sites, box = begun or downsample(self.indices, self.box(meta), *rule, meta)
+            made = SiteIndex(sites(), step, self.item_count(meta), bounds, trusted(box))
+            found = self._derived.setdefault(rule, made)  # another thread may have been quicker
         return found
 
     def map_from(self, source: SiteIndex, taps: Taps, meta: bool) -> KernelMap:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+import signal
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
@@ -18,6 +19,7 @@ _load: Callable[[Any], Any]  # in a worker
 def _start(load: Callable[[Any], Any]) -> None:
     global _load
     _load, multiprocessing.current_process().name = load, LOADER_WORKER
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which stops its workers
     jt.flags.use_cuda_host_allocator = 0
     jt.jt_init_subprocess()  # turns CUDA off
     jittor_utils.cc.init_subprocess()  # ends the worker with its parent

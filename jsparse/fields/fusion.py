@@ -10,8 +10,9 @@ from jsparse.backends.field_records import GridLayout
 from jsparse.backends.native import mlp as native
 from jsparse.fields.encodings import Encoding
 from jsparse.runtime import scopes
-from jsparse.runtime.arrays import cast
-from jsparse.runtime.kernel import CPU_FLAGS, CUDA_FLAGS, TIERS, cuda_tier
+from jsparse.runtime.arrays import cast, concatenate
+from jsparse.runtime.cards import TIERS
+from jsparse.runtime.kernel import CPU_FLAGS, CUDA_FLAGS, cuda_tier
 from jsparse.runtime.toolchain import CSRC
 import jittor as jt
 
@@ -73,8 +74,7 @@ def _lay_out(encoding: Encoding, network: CutlassMLP) -> tuple[list[str], list[j
 
 
 def device_parameters(encoding: Encoding, network: CutlassMLP) -> jt.Var:
-    with jt.no_grad():
-        return jt.concat([cast(array, "float32").reshape(-1) for array in _lay_out(encoding, network)[1]])
+    return concatenate([cast(array, "float32").reshape(-1) for array in _lay_out(encoding, network)[1]]).stop_grad()
 
 
 def device_function(name: str, encoding: Encoding, network: CutlassMLP) -> str:

@@ -11,6 +11,7 @@ from jsparse.optim.loss_scaler import LossScaler
 from jsparse.optim.nesting import Nesting
 from jsparse.optim.optimizers import FusedOptimizer
 from jsparse.runtime import scopes
+from jsparse.runtime.graph import untracked
 import jittor as jt
 
 
@@ -46,5 +47,5 @@ class TrainableModel(NetworkWithInputEncoding):
 
     def inference(self, inputs: Any) -> jt.Var:
         """The field at `inputs`, without a gradient, from the averaged parameters if the optimizer keeps any."""
-        with self.optimizer.averaged() if isinstance(self.optimizer, Nesting) else nullcontext(), jt.no_grad():
-            return self(inputs)
+        with self.optimizer.averaged() if isinstance(self.optimizer, Nesting) else nullcontext(), untracked():
+            return self(inputs).detach().stop_grad()

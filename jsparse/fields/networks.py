@@ -15,6 +15,7 @@ from jsparse.ops import mlp
 from jsparse.runtime import scopes
 from jsparse.runtime.arguments import count
 from jsparse.runtime.arrays import to_var
+from jsparse.runtime.graph import tracks_gradients
 import jittor as jt
 
 
@@ -101,7 +102,7 @@ class NetworkWithInputEncoding(jt.nn.Module):
 
     def execute(self, input: Any) -> jt.Var:
         x = checks.rows(type(self).__name__, input, self.n_input_dims)
-        if self.jit_fusion and jt.flags.no_grad:
+        if self.jit_fusion and not tracks_gradients():
             y = fusion.try_fused(self.encoding, self.network, x)
             if y is not None:
                 return y

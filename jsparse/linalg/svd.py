@@ -24,7 +24,7 @@ def svd(a: Any) -> tuple[jt.Var, jt.Var, jt.Var]:
     >>> s.tolist(), v.tolist()
     ([4.0, 2.0], [[0.0, 1.0], [1.0, 0.0]])
     """
-    given = to_var(as_array("values", a))
+    given = as_array("values", a)
     if given.ndim < 2:
         raise ValueError(f"svd takes matrices [..., m, n], got shape {list(given.shape)}")
     (*batch, m, n), dtype = given.shape, str(given.dtype)
@@ -32,7 +32,7 @@ def svd(a: Any) -> tuple[jt.Var, jt.Var, jt.Var]:
         raise TypeError(f"svd takes floats, got {dtype}: cast the matrices to float32 or float64")
     if m * n > MAX_ENTRIES:
         raise ValueError(f"svd takes matrices of at most {MAX_ENTRIES} entries, got {m} x {n}")
-    flat = len(batch) == 1
+    given, flat = to_var(given), len(batch) == 1
     matrices = pin(cast(given if flat else given.reshape(math.prod(batch), m, n), wide_dtype(given)))
     factors = native.svd(matrices)
     results = attach_all(factors, (matrices,), lambda *grads: [native.backward(factors, grads)], (matrices,))

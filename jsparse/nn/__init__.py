@@ -1,47 +1,7 @@
 """Layers on sparse tensors: `import jsparse.nn as spnn`."""
 
-from jsparse.nn import functional, utils
-from jsparse.nn.modules.activation import GELU, Dropout, DropPath, LeakyReLU, ReLU, Sigmoid, SiLU, Tanh
-from jsparse.nn.modules.attention import SerializedAttention
-from jsparse.nn.modules.blocks import SparseConvBlock, SparseConvTransposeBlock, SparseResBlock
-from jsparse.nn.modules.conv import Conv2d, Conv3d, Conv4d
-from jsparse.nn.modules.fused import FusedSequential, fuse
-from jsparse.nn.modules.global_pool import GlobalAvgPool, GlobalMaxPool, GlobalPool
-from jsparse.nn.modules.linear import Linear
-from jsparse.nn.modules.norm import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
-from jsparse.nn.modules.pool import AvgPool3d, MaxPool3d, SumPool3d, Upsample
+from jsparse.nn import functional, modules, utils
+from jsparse.nn.modules import *  # noqa: F403
 
-__all__ = [
-    "Conv2d",
-    "Conv3d",
-    "Conv4d",
-    "Linear",
-    "SerializedAttention",
-    "BatchNorm",
-    "GroupNorm",
-    "InstanceNorm",
-    "LayerNorm",
-    "RMSNorm",
-    "MaxPool3d",
-    "AvgPool3d",
-    "SumPool3d",
-    "Upsample",
-    "GlobalPool",
-    "GlobalMaxPool",
-    "GlobalAvgPool",
-    "ReLU",
-    "LeakyReLU",
-    "GELU",
-    "SiLU",
-    "Sigmoid",
-    "Tanh",
-    "Dropout",
-    "DropPath",
-    "SparseConvBlock",
-    "SparseConvTransposeBlock",
-    "SparseResBlock",
-    "FusedSequential",
-    "fuse",
-    "functional",
-    "utils",
-]
+__all__ = ["functional", "utils"]
+__all__ += modules.__all__

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Callable
 
 from jsparse.coords.geometry import geometry
+from jsparse.runtime import aliases
 from jsparse.runtime.arguments import integers
 from jsparse.tensor import SparseTensor
 import jittor as jt
@@ -24,3 +25,6 @@ def get_kernel_offsets(kernel_size: Any, stride: Any = 1, dilation: Any = 1) -> 
     [[-2, 0, 0], [0, 0, 0], [2, 0, 0]]
     """
     return jt.array(geometry(kernel_size, 1, dilation).taps(integers("stride", stride)).array)
+
+
+aliases.add_old_modules(__name__)

@@ -1,4 +1,4 @@
-"""The other side of `+`, `-` and `*`, when it isn't a sparse tensor."""
+"""`+`, `-` and `*` on the values of sparse tensors."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from jsparse.ops.autograd import guard
 from jsparse.ops.global_pool import spread
 from jsparse.runtime.arrays import as_array, cast, to_var
 import jittor as jt
@@ -42,3 +43,8 @@ def operand(other: Any, values: jt.Var, meta: bool) -> jt.Var | None:
     if array.numel() < channels:  # in two steps, since kernels count rows in 32 bits
         array = spread(array.reshape(1, 1), None, channels, meta)
     return spread(array.reshape(1, channels), None, rows, meta)
+
+
+def multiply(left: jt.Var, right: jt.Var) -> jt.Var:
+    """The guards stand before the product, so that Jittor can still fuse it with what follows."""
+    return guard(left, left, right) * guard(right, left, right)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jsparse.backends.native import columns as native
 from jsparse.ops.autograd import attach, attach_all
-from jsparse.runtime.arrays import cast
+from jsparse.runtime.arrays import cast, concatenate
 import jittor as jt
 
 
@@ -23,7 +23,7 @@ def join(parts: list[jt.Var], meta: bool) -> jt.Var:
     dtype = common_dtype(parts)
     parts = [cast(part, dtype) for part in parts]
     if meta:
-        return jt.concat(parts, 1)
+        return concatenate(parts, 1)
     widths = [part.shape[1] for part in parts]
     return attach(native.join(parts, widths), parts, lambda dy: native.split(dy, widths))
 

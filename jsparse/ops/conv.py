@@ -7,8 +7,8 @@ from typing import NamedTuple
 from jsparse.backends.meta import conv as meta_conv
 from jsparse.backends.native import conv as native
 from jsparse.backends.native.global_pool import global_pool
-from jsparse.ops.autograd import Backward, attach, needs_grad, pin
-from jsparse.ops.dtypes import widen, working_dtype
+from jsparse.ops.autograd import Backward, attach, guard, needs_grad, pin
+from jsparse.ops.dtypes import summing_dtype, widen, working_dtype
 from jsparse.ops.rows import RowTable
 from jsparse.runtime import scopes
 from jsparse.runtime.arrays import cast
@@ -74,13 +74,16 @@ def conv(
     x: jt.Var, weight: jt.Var, bias: jt.Var | None, wiring: Wiring, meta: bool, transposed: bool = False
 ) -> jt.Var:
     """`bias + sum_k x[table[k]] @ weight[k]`, in the type of `x`. `transposed` means `weight` is `[Cout, Cin]`."""
-    dtype, working = str(x.dtype), working_dtype(x, meta)
+    given = x, weight
+    # Only the weight's gradient sums over rows, and on a GPU the meta-operators leave that to cuBLAS.
+    long_sums = meta and needs_grad(weight) and not jt.flags.use_cuda
+    dtype, working = str(x.dtype), (summing_dtype if long_sums else working_dtype)(x, meta)
     if working:
         x, weight, bias = cast(x, working), cast(weight, working), widen(bias, working)
     if meta:
         table = wiring.table.inverse(meta) if wiring.table is not None and wiring.reverse else wiring.table
         y = meta_conv.conv(x, weight, None if table is None else table.entries, transposed)
-        return cast(y if bias is None else y + bias, dtype)
+        return guard(cast(y if bias is None else y.float64() + bias.float64(), dtype), *given)
     x, weight = pin(x), pin(weight)
     y, backward = conv_with_backward(x, weight, bias, wiring, transposed)
     return cast(attach(y, (x, weight, bias), backward, (x, weight)), dtype)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jsparse.backends.native import norm as native_norm
 from jsparse.backends.native.conv import Finish
-from jsparse.ops.autograd import attach_all, needs_grad, pin
+from jsparse.ops.autograd import attach_all, needs_grad, pin, tracks_gradients
 from jsparse.ops.conv import Wiring, conv, conv_with_backward, gather_product
 from jsparse.ops.dtypes import widen, working_dtype
 from jsparse.ops.norm import Norm, norm, run_kernel
@@ -36,7 +36,7 @@ def conv_norm(
         residual = widen(residual, str(x.dtype))
 
     inputs = (x, weight, bias, residual, gamma, beta)
-    if running is not None and running.fixed and (jt.flags.no_grad or not any(map(needs_grad, inputs))):
+    if running is not None and running.fixed and (not tracks_gradients() or not any(map(needs_grad, inputs))):
         mean, variance = running.mean, running.variance
         if working:
             mean, variance = widen(mean, working), widen(variance, working)

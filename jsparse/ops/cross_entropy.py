@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jsparse.backends.meta.maths import exp, log, mean, number
 from jsparse.backends.native import cross_entropy as native
-from jsparse.ops.autograd import attach, pin
+from jsparse.ops.autograd import attach, guard, pin
 from jsparse.ops.dtypes import working_dtype
 from jsparse.runtime.arrays import cast
 import jittor as jt
@@ -19,15 +19,15 @@ def _on_meta_operators(logits: jt.Var, labels: jt.Var, ignored: int, smoothing: 
     expected = shifted.reindex([rows], ["i0", "@e0(i0)"], extras=[labels])
     if smoothing:
         expected = expected + (mean(shifted, 1) - expected) * number(smoothing, expected)
-    return ((log(exp(shifted).sum(1)) - expected) * counted).sum() / counted.sum().maximum(1)
+    losses = (log(exp(shifted).sum(1)) - expected) * counted
+    return cast(losses.float64().sum() / counted.float64().sum().maximum(1), str(logits.dtype))
 
 
 def cross_entropy(logits: jt.Var, labels: jt.Var, ignored: int, smoothing: float, meta: bool) -> jt.Var:
     """The mean loss of the rows whose int32 label is a class other than `ignored`, in float32 or better."""
-    logits = cast(logits, working_dtype(logits, meta) or str(logits.dtype))
+    logits, labels = pin(cast(logits, working_dtype(logits, meta) or str(logits.dtype))), pin(labels)
     if meta:
-        return _on_meta_operators(logits, labels, ignored, smoothing)
-    logits, labels = pin(logits), pin(labels)
+        return guard(_on_meta_operators(logits, labels, ignored, smoothing), logits)
     loss, saved = native.cross_entropy(logits, labels, ignored, smoothing)
     return attach(
         loss, (logits,), lambda dloss: [native.backward(logits, labels, ignored, smoothing, saved, dloss)], (logits,)

@@ -1,4 +1,4 @@
-"""Only the GPU kernels compute on 16-bit floats. Everywhere else they are widened first."""
+"""The types in which operations compute. Only the GPU kernels take 16-bit floats as they are."""
 
 from __future__ import annotations
 
@@ -11,6 +11,14 @@ def working_dtype(x: jt.Var, meta: bool) -> str | None:
     if jt.flags.use_cuda and not meta:
         return None
     return wide_dtype(x)
+
+
+def summing_dtype(x: jt.Var, meta: bool) -> str | None:
+    """`working_dtype` for an operation that sums over rows, or whose gradient does.
+
+    Meta-operators add their terms one by one, so in float32 a million rows would lose all but two digits.
+    """
+    return "float64" if meta else working_dtype(x, meta)
 
 
 def widen(var: jt.Var | None, dtype: str) -> jt.Var | None:

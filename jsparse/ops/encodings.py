@@ -5,14 +5,14 @@ from __future__ import annotations
 from jsparse.backends.field_records import Basis, GridLayout
 from jsparse.backends.meta import encodings as meta_encodings
 from jsparse.backends.native import encodings as native
-from jsparse.ops.autograd import attach, needs_grad, pin
+from jsparse.ops.autograd import attach, guard, needs_grad, pin
 from jsparse.runtime.arrays import cast
 import jittor as jt
 
 
 def basis_encode(basis: Basis, x: jt.Var, dtype: str, meta: bool) -> jt.Var:
     if meta and x.shape[0]:
-        return meta_encodings.basis_encode(basis, x)
+        return guard(meta_encodings.basis_encode(basis, x), x)
     x = pin(x)
     return attach(native.basis_encode(basis, x, dtype), (x,), lambda dy: [native.basis_grad(basis, x, dy)], (x,))
 
@@ -20,7 +20,7 @@ def basis_encode(basis: Basis, x: jt.Var, dtype: str, meta: bool) -> jt.Var:
 def grid_encode(layout: GridLayout, x: jt.Var, table: jt.Var, dtype: str, meta: bool) -> jt.Var:
     table = cast(table, str(x.dtype))
     if meta and x.shape[0]:
-        return meta_encodings.grid_encode(layout, x, table)
+        return guard(meta_encodings.grid_encode(layout, x, table), x, table)
     x, table = pin(x), pin(table)
     wanted = needs_grad(x), needs_grad(table)
 

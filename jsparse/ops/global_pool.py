@@ -6,7 +6,7 @@ from jsparse.backends.meta import global_pool as meta_pool
 from jsparse.backends.meta.search import take_rows
 from jsparse.backends.native import global_pool as native
 from jsparse.ops.autograd import attach
-from jsparse.ops.dtypes import working_dtype
+from jsparse.ops.dtypes import summing_dtype
 from jsparse.ops.rows import ItemRows
 from jsparse.runtime.arrays import cast
 import jittor as jt
@@ -15,7 +15,7 @@ import jittor as jt
 def global_pool(x: jt.Var, items: ItemRows, kind: str, meta: bool) -> jt.Var:
     """`[B, C]`: the "sum", "mean", "max" or "min" of each item's rows, in the type of `x`."""
     dtype = str(x.dtype)
-    x = cast(x, working_dtype(x, meta) or dtype)
+    x = cast(x, summing_dtype(x, meta) or dtype)
     if meta:
         return cast(meta_pool.global_pool(x, items.batch(), items.count, kind), dtype)
     ranges = items.ranges()
@@ -26,7 +26,7 @@ def global_pool(x: jt.Var, items: ItemRows, kind: str, meta: bool) -> jt.Var:
 def spread(per_item: jt.Var, items: ItemRows | None, rows: int, meta: bool) -> jt.Var:
     """`[rows, C]`: each row gets its item's row of `per_item`. Without `items` there is one item."""
     dtype = str(per_item.dtype)
-    per_item = cast(per_item, working_dtype(per_item, meta) or dtype)
+    per_item = cast(per_item, summing_dtype(per_item, meta) or dtype)
     if meta:
         shape = [rows, per_item.shape[1]]
         return cast(

@@ -5,10 +5,10 @@ from __future__ import annotations
 from jsparse.backends.meta import pool as meta_pool
 from jsparse.backends.native import depthwise as native
 from jsparse.backends.native.global_pool import global_pool
-from jsparse.ops.autograd import attach, needs_grad, pin
+from jsparse.ops.autograd import attach, guard, needs_grad, pin
 from jsparse.ops.columns import join, split
 from jsparse.ops.conv import Wiring, conv
-from jsparse.ops.dtypes import widen, working_dtype
+from jsparse.ops.dtypes import summing_dtype, widen
 from jsparse.ops.rows import RowTable
 from jsparse.runtime.arrays import cast, wide_dtype
 import jittor as jt
@@ -18,12 +18,13 @@ _SLICE_CHANNELS = 64
 
 
 def _depthwise(x: jt.Var, weight: jt.Var, bias: jt.Var | None, table: RowTable, reverse: bool, meta: bool) -> jt.Var:
-    dtype, wide = str(x.dtype), wide_dtype(x)
-    x = cast(x, working_dtype(x, meta) or dtype)
+    dtype, given = str(x.dtype), (x, weight)
+    x = cast(x, summing_dtype(x, meta) or dtype)
+    wide = wide_dtype(x)
     weight, bias = cast(weight, wide).reshape(-1, x.shape[1]), widen(bias, wide)
     if meta:
         y = meta_pool.depthwise(x, (table.inverse(meta) if reverse else table).entries, weight)
-        return cast(y if bias is None else y + bias, dtype)
+        return guard(cast(y if bias is None else y + bias, dtype), *given)
     x, weight, wants_bias = pin(x), pin(weight), needs_grad(bias)
 
     def backward(dy: jt.Var) -> list[jt.Var | None]:

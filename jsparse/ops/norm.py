@@ -7,8 +7,8 @@ from typing import NamedTuple
 from jsparse.backends.meta import norm as meta_norm
 from jsparse.backends.native import norm as native
 from jsparse.backends.records import Statistics
-from jsparse.ops.autograd import attach, pin
-from jsparse.ops.dtypes import widen, working_dtype
+from jsparse.ops.autograd import attach, guard, pin
+from jsparse.ops.dtypes import summing_dtype, widen
 from jsparse.ops.rows import ItemRows
 from jsparse.ops.shared_norm import shared_norm
 from jsparse.runtime.arrays import cast
@@ -78,8 +78,8 @@ def _on_meta_operators(x: jt.Var, spec: Norm, residual: jt.Var | None, slope: fl
 
 def norm(x: jt.Var, spec: Norm, meta: bool, residual: jt.Var | None = None, slope: float = 1.0) -> jt.Var:
     """`activate(normalize(x) * gamma + beta + residual)`, in the type of `x`. `slope` is in [0, 1]; 1 is none."""
-    dtype, working = str(x.dtype), working_dtype(x, meta and not spec.shared)
-    gamma, beta = spec.gamma, spec.beta
+    dtype, working = str(x.dtype), summing_dtype(x, meta and not spec.shared)
+    given, gamma, beta = x, spec.gamma, spec.beta
     if working:
         x, gamma, beta = cast(x, working), widen(gamma, working), widen(beta, working)
     residual = widen(residual, working or dtype)
@@ -89,7 +89,7 @@ def norm(x: jt.Var, spec: Norm, meta: bool, residual: jt.Var | None = None, slop
         _update(spec.running, mean, variance)
         return cast(y, dtype)
     if meta:
-        return cast(_on_meta_operators(x, spec, residual, slope), dtype)
+        return guard(cast(_on_meta_operators(x, spec, residual, slope), dtype), given, spec.gamma)
     x, gamma, beta = pin(x), pin(gamma), pin(beta)
     y, saved = run_kernel(x, gamma, beta, spec, residual, slope, working)
     y = attach(y, (x, residual, gamma, beta), lambda dy: native.backward(saved, dy), saved.inputs[:2])

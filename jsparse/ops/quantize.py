@@ -11,7 +11,7 @@ import numpy as np
 from jsparse.backends.meta.search import take_rows
 from jsparse.backends.native import quantize as native
 from jsparse.backends.records import Box, Packing
-from jsparse.ops.autograd import attach
+from jsparse.ops.autograd import attach, needs_grad, pin
 from jsparse.ops.sites import check_batch_column, measure, to_sites
 from jsparse.runtime.arrays import FLOATS, Array, cast, to_var
 from jsparse.runtime.toolchain import BUILD_HOST_MODULE
@@ -94,7 +94,7 @@ def merge(values: Array, voxels: Voxels, mode: str) -> Array:
     if voxels.order is None:  # there are no points
         return cast(values, dtype)
     values = cast(values, "float32" if dtype in ("float16", "bfloat16") else dtype)
-    inverse, counts = voxels.inverse, voxels.counts
+    inverse, counts = pin(voxels.inverse) if needs_grad(values) else voxels.inverse, voxels.counts
     merged = native.merge_points(values, voxels.order, voxels.starts, counts.shape[0], mode == "average")
 
     def backward(dy: jt.Var) -> list[jt.Var]:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from jsparse.backends.meta import norm as meta_norm
 from jsparse.backends.native import row_norm as native
-from jsparse.ops.autograd import attach, pin
-from jsparse.ops.dtypes import widen, working_dtype
+from jsparse.ops.autograd import attach, guard, pin
+from jsparse.ops.dtypes import summing_dtype, widen
 from jsparse.runtime.arrays import cast, wide_dtype
 from jsparse.runtime.kernel import absent
 import jittor as jt
@@ -13,12 +13,14 @@ import jittor as jt
 
 def row_norm(x: jt.Var, gamma: jt.Var | None, beta: jt.Var | None, centred: bool, eps: float, meta: bool) -> jt.Var:
     """LayerNorm if `centred`, and otherwise RMSNorm, in the type of `x`."""
-    dtype, wide = str(x.dtype), wide_dtype(x)
-    x, gamma, beta = cast(x, working_dtype(x, meta) or dtype), widen(gamma, wide), widen(beta, wide)
+    dtype, given = str(x.dtype), (x, gamma)
+    x = cast(x, summing_dtype(x, meta) or dtype)
+    wide = wide_dtype(x)
+    gamma, beta = widen(gamma, wide), widen(beta, wide)
     if meta:
         y = meta_norm.row_norm(x, centred, eps) if x.shape[0] else x
         y = y if gamma is None else y * gamma
-        return cast(y if beta is None else y + beta, dtype)
+        return guard(cast(y if beta is None else y + beta, dtype), *given)
     inputs = [absent(wide) if var is None else pin(var) for var in (x, gamma, beta)]
     y, stats = native.row_norm(inputs[0], inputs[1], inputs[2], centred, eps)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from jsparse.backends.meta.search import reduce_rows, take_rows
 from jsparse.backends.native import spmm as native
-from jsparse.ops.autograd import attach, needs_grad, pin
-from jsparse.ops.dtypes import working_dtype
+from jsparse.ops.autograd import attach, guard, needs_grad, pin
+from jsparse.ops.dtypes import summing_dtype
 from jsparse.ops.rows import Entries, ItemRows
 from jsparse.runtime.arrays import cast, wide_dtype
 import jittor as jt
@@ -19,11 +19,12 @@ def fixed_width(columns: jt.Var, rows: int, width: int, sources: int) -> Entries
 
 def spmm(entries: Entries, weights: jt.Var, x: jt.Var, meta: bool) -> jt.Var:
     """Row r is the sum of `weights[e] * x[column of e]` over the entries e in it, in the type of `x`."""
-    dtype = str(x.dtype)
-    x, weights = cast(x, working_dtype(x, meta) or dtype), cast(weights, wide_dtype(x))
+    dtype, given = str(x.dtype), (x, weights)
+    x = cast(x, summing_dtype(x, meta) or dtype)
+    weights = cast(weights, wide_dtype(x))
     if meta and weights.numel() and x.numel() and entries.rows.count:
         terms = take_rows(x, entries.columns.batch()) * weights.unsqueeze(1)
-        return cast(reduce_rows(terms, entries.rows.batch(), entries.rows.count), dtype)
+        return guard(cast(reduce_rows(terms, entries.rows.batch(), entries.rows.count), dtype), *given)
     x, weights = pin(x), pin(weights)
     wants_x, wants_weights = needs_grad(x), needs_grad(weights)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
@@ -13,19 +14,22 @@ from jsparse.runtime.arguments import count
 from jsparse.runtime.arrays import cast, to_numpy, to_var
 import jittor as jt
 
+_averaging = threading.RLock()  # two threads that swapped weights in turn would leave the averages in place
+
 
 class Nesting(FusedOptimizer):
     """Takes the gradients once, and decides when and how the `nested` optimizers apply them.
 
-    Setting `lr` sets theirs. `steps` counts this optimizer's steps.
+    `lr` is theirs. `steps` counts this optimizer's steps.
     """
 
     def __init__(self, *nested: FusedOptimizer) -> None:
         if not nested or not all(isinstance(inner, FusedOptimizer) for inner in nested):
             raise TypeError(f"{type(self).__name__} wraps optimizers from jsparse.optim, got {nested!r}")
         self.nested: Sequence[FusedOptimizer] = ()
-        super().__init__([group for inner in nested for group in inner.param_groups], 0)
-        self.nested, self.steps = nested, 0
+        groups = [group for inner in nested for group in inner.param_groups]
+        super().__init__([{"params": group["params"]} for group in groups], 0)
+        self.param_groups, self.nested, self.steps = groups, nested, 0
         self._kept: list[list[jt.Var]] = []  # lists with one Var for each parameter
 
     @property
@@ -46,11 +50,6 @@ class Nesting(FusedOptimizer):
     def _snapshot(self) -> list[jt.Var]:
         return [blend((1, value)) for value in self._values()]
 
-    def _assign(self, new: list[jt.Var]) -> None:
-        for value, var in zip(self._values(), new):
-            if not value.is_stop_grad():
-                set_parameter(value, var)
-
     def _step_nested(self, scaling: jt.Var | None) -> None:
         for inner in self.nested:
             inner.n_step += 1
@@ -65,7 +64,7 @@ class Nesting(FusedOptimizer):
         self._advance(scaling)
         if self._kept:  # nothing else asks for these, so their graph would grow with every step
             jt.sync(self._kept[0] + self._kept[-1])
-        self.post_step()
+        self.zero_grad()
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
@@ -94,26 +93,46 @@ class Nesting(FusedOptimizer):
         self._kept = [[to_var(array).stop_grad() for array in part] for part in state["kept"]]
 
 
-class Composite(Nesting):
-    """Steps several optimizers, each over its own parameters, from one backward pass."""
-
-    def __init__(self, nested: Sequence[FusedOptimizer]) -> None:
-        super().__init__(*nested)
-        if len(set(map(id, self._values()))) < len(self._values()):
-            raise ValueError("a parameter may belong to only one of a Composite's optimizers")
+def _exchange(value: jt.Var, other: jt.Var) -> None:
+    """Swaps the contents of two Vars. `value` goes on taking a gradient, or not, as `eval()` or `train()` left it."""
+    stopped = value.is_stop_grad()
+    value.swap(other)
+    value.requires_grad = not stopped
 
 
 class _Averaging(Nesting):
     """The first kept list holds the parameters for inference."""
 
+    def __init__(self, nested: FusedOptimizer) -> None:
+        super().__init__(nested)
+        # In eval mode no parameter takes a gradient, so that doesn't tell weights from running statistics.
+        self._trained = [False] * len(self._values())
+
+    def _note_trained(self) -> None:
+        self._trained = [before or not value.is_stop_grad() for before, value in zip(self._trained, self._values())]
+
+    def apply_gradients(self, scaling: jt.Var | None) -> None:
+        self._note_trained()
+        super().apply_gradients(scaling)
+
     @contextmanager
     def averaged(self) -> Iterator[None]:
-        trained = [value.detach() for value in self._values()]
-        self._assign(self._kept[0] if self._kept else trained)
-        try:
+        with _averaging, ExitStack() as stack:
+            for value, mean, trained in zip(self._values(), self._kept[0] if self._kept else (), self._trained):
+                if trained:
+                    other = cast(mean, str(value.dtype)).detach()
+                    _exchange(value, other)
+                    stack.callback(_exchange, value, other)
             yield
-        finally:
-            self._assign(trained)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {**super().state_dict(), "trained": list(self._trained)}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        super().load_state_dict(state)
+        # A state that doesn't say is judged by the parameters as they are, or in eval mode has them all averaged.
+        trainable = [not value.is_stop_grad() for value in self._values()]
+        self._trained = list(state.get("trained", trainable if any(trainable) else [True] * len(trainable)))
 
 
 class Average(_Averaging):
@@ -231,4 +250,6 @@ class Lookahead(_Averaging):
         if self.steps % self.n_steps == 0:
             pairs = zip(self._kept[0], self._values())
             self._kept = [[blend((1 - self.alpha, slow), (self.alpha, fast)) for slow, fast in pairs]]
-            self._assign(self._kept[0])
+            for value, slow in zip(self._values(), self._kept[0]):
+                if not value.is_stop_grad():
+                    set_parameter(value, slow)

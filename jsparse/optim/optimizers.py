@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import Any, ClassVar
 
 import numpy as np
 
+from jsparse.backends.meta.maths import sqrt
 from jsparse.backends.native import optimizer as native
 from jsparse.ops.dtypes import working_dtype
 from jsparse.ops.norm_exchange import exchange
 from jsparse.runtime import graph, ranks
-from jsparse.runtime.arrays import cast, to_var
+from jsparse.runtime.arrays import cast, concatenate, to_var, wide_dtype
 from jsparse.runtime.kernel import Kernel, absent
 import jittor as jt
+
+_CLIP_EPS = 1e-6  # Jittor's
+
+
+def _zero_grad(value: jt.Var) -> jt.Var:
+    return jt.zeros(value.shape, value.dtype).stop_grad().stop_fuse()
 
 
 def _own_copy(state: Any) -> Any:
@@ -26,16 +34,47 @@ def _own_copy(state: Any) -> Any:
     return state.detach() if isinstance(state, jt.Var) else state
 
 
+def _first_places(groups: list[dict[str, Any]]) -> list[tuple[dict[str, Any], Iterable[int]]]:
+    """Each group, with the place at which it first lists each of its parameters. State keeps the others too."""
+    every = [id(value) for group in groups for value in group["params"]]
+    if len(set(every)) == len(every):
+        return [(group, range(len(group["params"]))) for group in groups]
+    firsts = [{id(value): i for i, value in reversed(list(enumerate(group["params"])))} for group in groups]
+    if sum(map(len, firsts)) > len(set(every)):
+        raise ValueError("a parameter may belong to only one group, and to only one of a Composite's optimizers")
+    return [(group, sorted(places.values())) for group, places in zip(groups, firsts)]
+
+
 class FusedOptimizer(jt.optim.Optimizer):
-    """Replaces the `step` of a Jittor optimizer. Under MPI it copies rank 0's parameters and averages gradients."""
+    """Replaces the `step` of a Jittor optimizer. Under MPI it copies rank 0's parameters and averages gradients.
+
+    A parameter that a group lists several times, as shared layers bring about, takes one step with its whole gradient.
+    """
 
     _rule: ClassVar[Kernel]
     _state_keys: ClassVar[tuple[str, ...]]
+    _Optimizer__zero_grad: bool  # Jittor's: whether the next backward pass starts afresh
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
+        self._separate_values()
         if jt.in_mpi:
             self._copy_first_rank()
+
+    def add_param_group(self, group: dict[str, Any]) -> None:
+        _first_places([*self.param_groups, group])
+        super().add_param_group(group)
+        self._separate_values()
+
+    def _separate_values(self) -> bool:
+        """Loading one model from another gives two parameters one Var, and one gradient. Returns whether any had."""
+        values = [group["params"][i] for group, places in _first_places(self.param_groups) for i in places]
+        owners: dict[int, jt.Var] = {}
+        sharers = [value for value in values if owners.setdefault(value.id, value) is not value]
+        for value in sharers:
+            if not value.is_stop_grad():
+                value.start_grad()
+        return bool(sharers)
 
     def _copy_first_rank(self) -> None:
         ranks.copy_first([value for group in self.param_groups for value in group["params"]])
@@ -51,29 +90,54 @@ class FusedOptimizer(jt.optim.Optimizer):
         super().load_state_dict(_own_copy(state))
 
     def backward(self, loss: jt.Var, retain_graph: bool = False) -> None:
+        """Adds the gradients of `loss` to those since the last step. Without `retain_graph`, it frees the graph."""
+        for group in self.param_groups:
+            if "grads" not in group:
+                group["grads"] = [_zero_grad(value) for value in group["params"]]
+        pairs, afresh = self._trained_pairs(), self._Optimizer__zero_grad
+        values = [value for value, _ in pairs]
+        if len({value.id for value in values}) < len(values) and self._separate_values():
+            raise RuntimeError(
+                "two parameters held one Var, as after a.load_state_dict(b.state_dict()), so this loss can't tell "
+                "their gradients apart. They are separate now: compute it again. To avoid this, load NumPy arrays."
+            )
+        jt.sync(values)
         # Memory peaks as the pass starts, so the gradients that it will replace are freed first.
-        spent = self._trained_pairs() if self._Optimizer__zero_grad else []
+        spent = pairs if afresh else []
         for _, grad in spent:
             grad._update(absent())
+        inputs = [var for var in self._Optimizer__input_params if not var.is_stop_grad()]
         try:
-            self._differentiate(loss, retain_graph)
+            # Under MPI a layer may exchange sums, and every rank must do so in the same order.
+            found = graph.differentiate(loss, values + inputs, retain_graph, not jt.in_mpi)
         except BaseException:
             for value, grad in spent:
-                grad.update(jt.zeros(value.shape, value.dtype))
+                grad.update(_zero_grad(value))
             raise
+        for (_, grad), new in zip(pairs, found):
+            grad.update(new.stop_grad() if afresh else new.stop_grad() + grad)
+        if afresh:
+            self._clear_idle_gradients({id(grad) for _, grad in pairs})
+        self.n_step += 1
+        self._Optimizer__zero_grad = False
+        if jt.in_mpi:
+            self._average_over_ranks()
+
+    def _clear_idle_gradients(self, written: set[int]) -> None:
+        """A parameter that has been frozen must not bring an old gradient along when it thaws."""
+        for group in self.param_groups:
+            for value, grad in zip(group["params"], group["grads"]):
+                if id(grad) not in written and getattr(grad, "_jsparse_zeros", None) != grad.id:
+                    grad.update(_zero_grad(value))
+                    grad._jsparse_zeros = grad.id
 
     def _trained_pairs(self) -> list[tuple[jt.Var, jt.Var]]:
-        pairs = (pair for group in self.param_groups for pair in zip(group["params"], group.get("grads", ())))
+        groups = _first_places(self.param_groups)
+        pairs = ((group["params"][i], group["grads"][i]) for group, places in groups for i in places)
         return [pair for pair in pairs if not pair[0].is_stop_grad()]
 
-    def _differentiate(self, loss: jt.Var, retain_graph: bool) -> None:
-        if not jt.in_mpi:
-            with graph.last_pass(not retain_graph):
-                super().backward(loss, retain_graph)
-            return
-        # Jittor's exchanges are lazy, and could run between those of the next forward pass on some ranks only.
-        with ranks.alone():
-            super().backward(loss, retain_graph)
+    def _average_over_ranks(self) -> None:
+        """Jittor's exchanges are lazy, and could run between those of the next forward pass on some ranks only."""
         exchange.finish()
         grads = self.gradients()
         jt.sync(grads)
@@ -81,6 +145,26 @@ class FusedOptimizer(jt.optim.Optimizer):
             grad.update(ranks.average(grad))
         if (self.n_step - 1) % self.param_sync_iter == 0:
             self._copy_first_rank()
+
+    def find_grad(self, v: jt.Var) -> jt.Var:
+        """The gradient of the parameter `v`, which `v.opt_grad(optimizer)` gives too."""
+        for group in self.param_groups:
+            for value, grad in zip(group["params"], group.get("grads", ())):
+                if value is v:
+                    return grad
+        raise RuntimeError("this Var isn't a parameter of this optimizer, or there has been no backward pass yet")
+
+    def clip_grad_norm(self, max_norm: float | jt.Var, norm_type: int = 2) -> None:
+        """Scales the gradients so that their norm, 1 or 2, is at most `max_norm`. Call it before `step`."""
+        if norm_type not in (1, 2):
+            raise ValueError(f"norm_type must be 1 or 2, got {norm_type!r}")
+        grads = [] if self._Optimizer__zero_grad else self.gradients()
+        if grads:
+            every = concatenate([cast(grad, "float64").reshape(-1) for grad in grads])
+            norm = every.abs().sum() if norm_type == 1 else sqrt((every * every).sum())
+            factor = (max_norm / (norm + _CLIP_EPS)).minimum(1.0)
+            for grad in grads:
+                grad.update(cast(grad * cast(factor, wide_dtype(grad)), str(grad.dtype)))
 
     def step(self, loss: jt.Var | None = None, retain_graph: bool = False) -> None:
         if loss is not None:
@@ -95,17 +179,18 @@ class FusedOptimizer(jt.optim.Optimizer):
 
     def apply_gradients(self, scaling: jt.Var | None) -> None:
         """Updates the parameters. `scaling` is the state of a `LossScaler`, which may undo a scale or skip the step."""
-        for group in self.param_groups:
+        for group, places in _first_places(self.param_groups):
             if "grads" not in group:
                 self.gradients()
             by_dtype: dict[str, list[int]] = {}
-            for i, value in enumerate(group["params"]):
+            for i in places:
+                value = group["params"][i]
                 if not value.is_stop_grad():
                     by_dtype.setdefault(str(value.dtype), []).append(i)
             for dtype, members in by_dtype.items():
                 for first in range(0, len(members), native.MAX_PARAMETERS):
                     self._update(group, members[first : first + native.MAX_PARAMETERS], dtype, scaling)
-        self.post_step()
+        self.zero_grad()
 
     def _update(self, group: dict[str, Any], members: list[int], dtype: str, scaling: jt.Var | None) -> None:
         values, grads = [group["params"][i] for i in members], [group["grads"][i] for i in members]

@@ -5,10 +5,13 @@ from __future__ import annotations
 import ctypes
 import multiprocessing
 import os
+from collections.abc import Sequence
 from typing import Any, Union
 
 import numpy as np
 
+from jsparse.runtime import graph
+from jsparse.runtime.interrupts import is_jittors_worker
 import jittor as jt
 
 Array = Union[jt.Var, np.ndarray]
@@ -20,18 +23,12 @@ LOADER_WORKER = "jsparse-loader"  # the name of such a process
 def in_loader_worker() -> bool:
     """Whether this is a data loader's worker, Jittor's or ours, which must use neither CUDA nor the compiler."""
     process = multiprocessing.current_process()
-    return process.name == LOADER_WORKER or getattr(getattr(process, "_target", None), "__name__", "") == "_worker_main"
+    return process.name == LOADER_WORKER or is_jittors_worker(process)
 
 
 def to_var(array: Array) -> jt.Var:
     """Keeps 64-bit types, which `jt.array` would narrow, and ignores Jittor's own mixed precision."""
-    if isinstance(array, jt.Var):
-        return array
-    narrowing, jt.flags.auto_convert_64_to_32 = jt.flags.auto_convert_64_to_32, 0
-    try:
-        return jt.core.ops.array(np.ascontiguousarray(array))
-    finally:
-        jt.flags.auto_convert_64_to_32 = narrowing
+    return array if isinstance(array, jt.Var) else graph.array(np.ascontiguousarray(array))
 
 
 def to_numpy(array: Array) -> np.ndarray:
@@ -57,6 +54,19 @@ def as_array(name: str, data: Any) -> Array:
 
 def cast(var: jt.Var, dtype: str) -> jt.Var:
     return var if str(var.dtype) == dtype else var.cast(dtype)
+
+
+def concatenate(parts: Sequence[jt.Var], axis: int = 0) -> jt.Var:
+    """`jt.concat` for Vars of one type. That sets a global flag while it works, which two threads can leave set."""
+    shape = list(parts[0].shape)
+    shape[axis] = sum(part.shape[axis] for part in parts)
+    whole, start = jt.empty(shape, parts[0].dtype), 0
+    for part in parts:
+        end = start + part.shape[axis]
+        if end > start:
+            whole = whole.setitem((*[slice(None)] * axis, slice(start, end)), part)
+        start = end
+    return whole
 
 
 def wide_dtype(var: jt.Var) -> str:

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import hashlib
 import json
 import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from jsparse.runtime import cuda_toolkit, toolchain
+from jsparse.runtime import cards, cuda_toolkit, toolchain
 
 # Records what was set, so that a child process can tell these settings from the user's and make its own.
 _RECORD = "JSPARSE_SETTINGS"
@@ -32,7 +31,22 @@ def _cuda_settings(given: Mapping[str, str]) -> dict[str, str]:
         settings["conv_opt"] = "1"
     if toolkit and toolkit.version >= (13, 0) and _CUDA_13_FLAGS.strip() not in given.get("cc_flags", ""):
         settings["cc_flags"] = given.get("cc_flags", "") + _CUDA_13_FLAGS
+    code = cards.code_flags(cards.driver().capabilities, toolkit.version) if toolkit else []
+    if missing := [flag for flag in code if flag not in given.get("nvcc_flags", "").split()]:
+        settings["nvcc_flags"] = " ".join([given.get("nvcc_flags", ""), *missing])
     return settings
+
+
+def chosen_toolkit() -> cuda_toolkit.Toolkit | None:
+    """The toolkit that Jittor is set to use."""
+    nvcc = os.environ.get("nvcc_path")  # noqa: SIM112
+    return cuda_toolkit.describe(nvcc) if nvcc else None
+
+
+def requirements() -> list[toolchain.Requirement]:
+    """All that Jittor needs under the present settings."""
+    toolkit = chosen_toolkit()
+    return toolchain.requirements() + (cuda_toolkit.requirements(toolkit, cards.driver()) if toolkit else [])
 
 
 def _find_nccl(nvcc: str) -> dict[str, str]:
@@ -58,20 +72,20 @@ def _mpi_settings(given: Mapping[str, str]) -> dict[str, str]:
 
 
 def settings(given: Mapping[str, str]) -> dict[str, str]:
-    """The variables to add to `given`. The only one of the user's that changes is `cc_flags`, which is extended."""
+    """The variables to add to `given`. Of the user's own, only `cc_flags` and `nvcc_flags` change: they grow."""
     wanted = {**_NO_DOWNLOADS, **_cuda_settings(given)}
     wanted.update(_mpi_settings({**wanted, **given}))
     script, found_unaided = toolchain.python_config()
     if script and not found_unaided:
         wanted["python_config_path"] = script
-    added = {name: value for name, value in wanted.items() if name not in given or name == "cc_flags"}
+    added = {name: value for name, value in wanted.items() if name not in given or name in ("cc_flags", "nvcc_flags")}
 
     # Jittor exits, with status 0, when its flags change under an existing cache. So each toolchain has its own.
     if "cache_name" not in given:
         final = {**given, **added}
         flags = "".join(final.get(name, "") for name in ("nvcc_path", "cc_flags", "python_config_path", "enable_lto"))
-        digest = "-" + hashlib.sha256(flags.encode()).hexdigest()[:8] if flags else ""
-        added["cache_name"] = f"jsparse-{'cuda' if final['nvcc_path'] else 'cpu'}{digest}"
+        name = f"jsparse-{'cuda' if final['nvcc_path'] else 'cpu'}"
+        added["cache_name"] = cuda_toolkit.digested(name, flags) if flags else name
     return added
 
 

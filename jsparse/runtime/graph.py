@@ -10,7 +10,7 @@ from importlib.util import module_from_spec, spec_from_file_location
 from pathlib import Path
 from typing import Any, Callable, Optional, TypeVar
 
-from jsparse.runtime.toolchain import CSRC
+from jsparse.runtime.toolchain import CSRC, JITTOR_VERSION, wrong_jittor
 import jittor as jt
 from jittor_utils import import_scope, lock
 
@@ -22,6 +22,8 @@ COPY = hashlib.sha256(bytes(CSRC)).hexdigest()[:8]
 
 
 def _load() -> Any:
+    if jt.__version__ != JITTOR_VERSION:
+        raise ImportError(f"Jittor {wrong_jittor(jt.__version__)}.")
     compiler = jt.compiler
     library = str(Path(compiler.cache_path, f"jsparse_graph_{COPY}.so"))
     flags = f'{compiler.cc_flags} {compiler.opt_flags} -I"{CSRC}" '
@@ -44,11 +46,22 @@ run = _module.run
 # attach_all(results, inputs, backward, saved) makes `results` differentiable. `backward(*dresults)` gives the gradients
 # that inputs need, and gets None for an unused result. `saved` are the pinned inputs that the gradients depend on.
 # Differentiating a gradient raises, where Jittor would give zeros.
-attach_all: Callable[[list[jt.Var], Sequence[jt.Var | None], Backward, Sequence[jt.Var]], list[jt.Var]]
+attach_all: Callable[[list[jt.Var], Sequence[jt.Var | None], Backward | None, Sequence[jt.Var]], list[jt.Var]]
 attach_all = _module.attach_all
 
-# The present value of a Var, for a backward pass: optimizers and assignments point a Var at new values.
+# The present value of a Var, for a backward pass. No later step, assignment or edit in place changes it. Whatever a
+# backward function reads and the user can reach must be pinned before the forward kernel is called.
 pin: Callable[[MaybeVar], MaybeVar] = _module.pin
+
+# differentiate(loss, targets, retain_graph, at_once) is `jt.grad`, but raises if an earlier pass has cut the graph or
+# the targets have been replaced. With `at_once` and no `retain_graph`, each layer runs at once and frees what it saved.
+differentiate: Callable[[jt.Var, Sequence[jt.Var], bool, bool], list[jt.Var]] = _module.differentiate
+
+# Whether layers record their gradients: not under `jt.no_grad()` or `untracked()`.
+tracks_gradients: Callable[[], bool] = _module.tracks_gradients
+
+# A Var of a C-contiguous NumPy array, in that array's type.
+array: Callable[[Any], jt.Var] = _module.array
 
 # Whether each Var is None, or has this many floats on one axis.
 are_vectors: Callable[[int, Sequence[Any]], bool] = _module.are_vectors
@@ -67,10 +80,10 @@ def read(numbers: jt.Var) -> list[int]:
 
 
 @contextmanager
-def last_pass(active: bool) -> Iterator[None]:
-    """Around a `jt.grad` that doesn't retain the graph, this lets each layer run at once and free what it saved."""
-    _module.set_last_pass(active)
+def untracked() -> Iterator[None]:
+    """Inside, this thread's kernels record no gradient. `jt.no_grad()` would stop those of every thread."""
+    before = _module.set_untracked(True)
     try:
         yield
     finally:
-        _module.set_last_pass(False)
+        _module.set_untracked(before)

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-from jsparse.runtime import graph
+from jsparse.runtime import cards, graph
 from jsparse.runtime.arrays import in_loader_worker
+from jsparse.runtime.cuda_toolkit import DEVICE_LINK_FLAG
 from jsparse.runtime.toolchain import CSRC
 import jittor as jt
 
@@ -19,8 +20,6 @@ CPU_FLAGS = (
     "-std=c++17 -O3 -fno-fast-math -fno-math-errno -fno-trapping-math -ffp-contract=fast --param=avoid-fma-max-bits=0"
 )
 CUDA_FLAGS = "-std=c++17 -O2 --extended-lambda --expt-relaxed-constexpr --ftz=false"
-HOPPER_FLAGS = "-gencode=arch=compute_90a,code=sm_90a"
-TIERS = (75, 80, 90)
 
 _flags = jt.flags
 _NO_DATA: dict[str, float] = {}
@@ -31,10 +30,19 @@ os.register_at_fork(after_in_child=lambda: _forks.append(None))
 @cache
 def cuda_tier() -> int:
     """The newest instructions that every card has. JSPARSE_CUDA_TIER asks for older ones, to test them."""
-    arch = min(_flags.cuda_archs)
-    if arch < TIERS[0]:
-        raise RuntimeError(f"JSparse's kernels need sm_75 or later, and this GPU is sm_{arch}: use the CPU")
-    allowed = [str(tier) for tier in TIERS if tier <= arch]
+    capabilities, toolkit = cards.driver().capabilities, tuple(jt.compiler.nvcc_version[:2])
+    if toolkit < cards.OLDEST_TOOLKIT:
+        raise RuntimeError("JSparse's kernels need CUDA 11.7 or later: `python -m jsparse doctor` has the remedy")
+    allowed = list(map(str, cards.tiers(capabilities, toolkit)))
+    if not allowed:
+        raise RuntimeError(
+            f"JSparse's kernels need sm_75 or later, and here is {cards.describe(capabilities)}: use the CPU"
+        )
+    if not set(cards.code_flags(capabilities, toolkit)) <= set(_flags.nvcc_flags.split()):
+        raise RuntimeError(f"Jittor builds no code for {cards.describe(capabilities)}: import jsparse before jittor")
+    for path in (CSRC, _flags.cache_path, _flags.jittor_path, _flags.nvcc_path):
+        if DEVICE_LINK_FLAG in str(path):
+            raise RuntimeError(f"Jittor can't compile for a GPU with {DEVICE_LINK_FLAG!r} in a path: rename {path}")
     wanted = os.environ.get("JSPARSE_CUDA_TIER", allowed[-1])
     if wanted not in allowed:
         raise ValueError(f"JSPARSE_CUDA_TIER must be one of {', '.join(allowed)} on this GPU, got {wanted!r}")
@@ -70,7 +78,7 @@ class Kernel:
         if not _flags.use_cuda:
             return graph.form(header, body, f'-I"{CSRC}" {CPU_FLAGS} ', False)
         tier = cuda_tier()
-        flags = f"{CUDA_FLAGS} {HOPPER_FLAGS if self.hopper and tier >= 90 else ''}"
+        flags = f"{CUDA_FLAGS} {cards.HOPPER_FLAGS if self.hopper and tier >= 90 else ''}"
         return graph.form(f"#define JSPARSE_SM {tier}\n{header}", body, f'-I"{CSRC}" {flags} ', True)
 
     def __call__(

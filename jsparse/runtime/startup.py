@@ -4,13 +4,17 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jsparse.runtime import environment, toolchain
+from jsparse.runtime import environment, interrupts, toolchain
+
+_KERNEL_FLAGS = "kernel_flags"
 
 
 def _drop_unfinished_tools(cache: Path) -> None:
@@ -33,17 +37,39 @@ def _announce_first_build(cache: Path) -> None:
         )
 
 
+@contextmanager
+def _keeping_subnormals(cache: Path) -> Iterator[None]:
+    """Adds to the flags that Jittor reads as it is imported, so that its kernels leave the floating-point mode alone.
+
+    With -Ofast, GCC before 13 links crtfastmath.o even into a library, and loading that makes the thread flush
+    subnormal numbers to zero. An empty file of that name is found first, and the linker reads it as an empty script.
+    """
+    folder = cache / "startfiles"
+    folder.mkdir(exist_ok=True)
+    (folder / "crtfastmath.o").touch()
+    before = os.environ.get(_KERNEL_FLAGS)
+    os.environ[_KERNEL_FLAGS] = f'{before or ""} -B"{folder}/" '
+    try:
+        yield
+    finally:
+        del os.environ[_KERNEL_FLAGS]
+        os.environ.update({} if before is None else {_KERNEL_FLAGS: before})
+
+
 class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
-        if missing := toolchain.remedies(toolchain.requirements()):
+        if missing := toolchain.remedies(environment.requirements()):
             raise ImportError(f"Jittor can't run here. {missing}")
         cache = Path(import_module("jittor_utils").cache_path)
         _announce_first_build(cache)
         _drop_unfinished_tools(cache)
         try:
-            super().exec_module(module)
+            with _keeping_subnormals(cache):
+                super().exec_module(module)
         except SystemExit as stop:  # Jittor's "jit_utils updated", which would otherwise look like success
             raise ImportError("Jittor's compiler flags changed and it rebuilt its tools: run this again.") from stop
+        finally:
+            interrupts.restore()
 
 
 class _Finder:
@@ -57,6 +83,8 @@ class _Finder:
 
 def prepare() -> None:
     """Makes the settings for Jittor, unless it is too late for them."""
-    if "jittor" not in sys.modules:
+    if "jittor" in sys.modules:
+        interrupts.restore()
+    else:
         environment.apply()
         sys.meta_path.insert(0, _Finder)

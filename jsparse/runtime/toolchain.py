@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 import sys
 import sysconfig
@@ -14,6 +15,8 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 CSRC = _PACKAGE / "csrc" if (_PACKAGE / "csrc").is_dir() else _PACKAGE.parent / "csrc"
 
 BUILD_HOST_MODULE = "not built: run `pip install .` or `python setup.py develop` in the JSparse folder"
+
+JITTOR_VERSION = "1.3.11.0"  # csrc/binding depends on its internals
 
 _PYTHON = f"python3.{sys.version_info.minor}"
 
@@ -83,6 +86,22 @@ def jittor_folder() -> Path | None:
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
+def wrong_jittor(version: str) -> str:
+    return (
+        f"{version} is installed, and JSparse is built for {JITTOR_VERSION}: run `pip install jittor=={JITTOR_VERSION}`"
+    )
+
+
+def _jittor() -> Requirement:
+    folder = jittor_folder()
+    if not folder:
+        return Requirement("Jittor", False, f"not installed: run `pip install jittor=={JITTOR_VERSION}`")
+    version = re.search(r"^__version__ = ['\"](.*)['\"]", (folder / "__init__.py").read_text("utf-8"), re.MULTILINE)
+    if version and version[1] != JITTOR_VERSION:
+        return Requirement("Jittor", False, wrong_jittor(version[1]))
+    return Requirement("Jittor", True, str(folder))
+
+
 def build_tools() -> list[Requirement]:
     return [_compiler(), _headers()]
 
@@ -92,6 +111,4 @@ def remedies(needed: list[Requirement]) -> str:
 
 
 def requirements() -> list[Requirement]:
-    folder = jittor_folder()
-    jittor = Requirement("Jittor", bool(folder), str(folder or "not installed: run `pip install jittor==1.3.11.0`"))
-    return [*build_tools(), _numpy(), jittor, *([_mpi()] if under_mpirun() else [])]
+    return [*build_tools(), _numpy(), _jittor(), *([_mpi()] if under_mpirun() else [])]

@@ -1,5 +1,6 @@
 """Preparing data: quantizing and collating."""
 
+from jsparse.runtime import aliases
 from jsparse.runtime.arguments import make_ntuple
 from jsparse.utils import collate, quantize
 from jsparse.utils.collate import sparse_collate, sparse_collate_fn
@@ -19,3 +20,5 @@ __all__ = [
     "unique1d",
     "hard_voxelize",
 ]
+
+aliases.add_old_modules(__name__)

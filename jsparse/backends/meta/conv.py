@@ -14,7 +14,9 @@ def conv(x: jt.Var, weight: jt.Var, table: jt.Var | None, transposed: bool) -> j
     if table is not None:
         x = x.reindex([rows, taps, x.shape[1]], ["@e0(i1,i0)", "i2"], extras=[table]).reshape(rows, -1)
     weight = weight if transposed else weight.reshape(-1, outputs)
-    if x.dtype == "float64":  # Jittor would ask cuBLAS for float32 arithmetic, which it refuses
+    if x.dtype == "float64" and jt.flags.use_cuda:  # Jittor would ask cuBLAS for float32 arithmetic, which it refuses
         shape, place = [rows, x.shape[1], outputs], ["i2", "i1"] if transposed else ["i1", "i2"]
         return (x.reindex(shape, ["i0", "i1"]) * weight.reindex(shape, place)).sum(1)
-    return jt.nn.matmul_transpose(x, weight) if transposed else jt.matmul(x, weight)
+    # Jittor takes these for matrix products. Its own `matmul` sets a global flag, which two threads can leave set.
+    shape = [rows, *weight.shape]
+    return (x.broadcast(shape, [1 if transposed else 2]) * weight.broadcast(shape, [0])).sum(2 if transposed else 1)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from jsparse.runtime.arrays import concatenate
 from jsparse.runtime.kernel import Kernel, absent
 import jittor as jt
 
@@ -64,5 +65,5 @@ def adjust_scale(scaling: jt.Var, grads: list[jt.Var], interval: int) -> jt.Var:
     """The state of loss scaling once these gradients have been checked."""
     size = 4 * MAX_PARAMETERS
     flags = [_FIND_OVERFLOW([(1,)], ["int32"], grads[i : i + size])[0] for i in range(0, len(grads), size)]
-    found = flags[0] if len(flags) == 1 else jt.concat(flags)
+    found = flags[0] if len(flags) == 1 else concatenate(flags)
     return _ADJUST_SCALE([scaling.shape], ["float32"], [scaling, found], {"interval": interval})[0]

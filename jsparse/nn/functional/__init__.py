@@ -6,19 +6,20 @@ from jsparse.nn.functional.conv import conv2d, conv3d, conv4d
 from jsparse.nn.functional.cross_entropy import cross_entropy
 from jsparse.nn.functional.downsample import spdownsample
 from jsparse.nn.functional.fps import fps
-from jsparse.nn.functional.global_pool import global_pool
+from jsparse.nn.functional.global_pool import global_avg_pool, global_max_pool, global_pool
 from jsparse.nn.functional.gtsv import gtsv
 from jsparse.nn.functional.hash import spcount, sphash, spquery
 from jsparse.nn.functional.knn import knn, knn_graph
 from jsparse.nn.functional.knn_interpolate import knn_interpolate
 from jsparse.nn.functional.linear import linear
 from jsparse.nn.functional.norm import batch_norm, group_norm, instance_norm, layer_norm, rms_norm
-from jsparse.nn.functional.pool import avg_pool3d, max_pool3d, sum_pool3d, upsample
+from jsparse.nn.functional.pool import avg_pool3d, max_pool, max_pool3d, sum_pool3d, upsample
 from jsparse.nn.functional.radius import radius, radius_graph
 from jsparse.nn.functional.scatter import scatter
 from jsparse.nn.functional.spmm import spmm
 from jsparse.nn.functional.unique import unique
 from jsparse.nn.functional.voxelize import calc_ti_weights, point_to_voxel, spdevoxelize, spvoxelize, voxel_to_point
+from jsparse.runtime import aliases
 
 __all__ = [
     "conv2d",
@@ -36,6 +37,9 @@ __all__ = [
     "sum_pool3d",
     "upsample",
     "global_pool",
+    "global_max_pool",
+    "global_avg_pool",
+    "max_pool",
     "relu",
     "leaky_relu",
     "gelu",
@@ -65,3 +69,5 @@ __all__ = [
     "gtsv",
     "unique",
 ]
+
+aliases.add_old_modules(__name__)

@@ -12,9 +12,8 @@ from jsparse.ops.global_pool import global_pool
 from jsparse.ops.quantize import quantize
 from jsparse.ops.rows import ItemRows
 from jsparse.runtime import scopes
-from jsparse.runtime.arrays import to_var
+from jsparse.runtime.arrays import concatenate, to_var
 from jsparse.tensor import SparseTensor
-import jittor as jt
 
 
 def to_bev(input: SparseTensor, op: str = "sum", axis: int = -1) -> SparseTensor:
@@ -39,7 +38,7 @@ def to_bev(input: SparseTensor, op: str = "sum", axis: int = -1) -> SparseTensor
     if kind == "concat" and index.bounds:
         # Each column is an item of a dense array with one axis.
         grid = Grid((0,), (index.stride[axis],), (index.bounds[axis],))
-        cells = jt.concat([owners, column(index.indices, axis + 1).reshape(index.rows, 1)], 1)
+        cells = concatenate([owners, column(index.indices, axis + 1).reshape(index.rows, 1)], 1)
         values = dense.to_dense(values, cells, count, grid).reshape(count, values.shape[1] * grid.size[0])
     else:
         values = global_pool(values, ItemRows(owners, count, False), kind, meta)

@@ -32,3 +32,21 @@ def global_pool(input: SparseTensor, op: str = "max", algorithm: str = "auto") -
     values, meta = checks.features("global_pool", checks.sparse("global_pool", input)), scopes.uses_meta(algorithm)
     kind = pooling_kind(op)
     return ops.global_pool(values, input.coords.index.items(meta), kind, meta)
+
+
+def global_max_pool(input: SparseTensor) -> jt.Var:
+    """`global_pool(input, "max")`: a Var `[B, C]`.
+
+    >>> global_max_pool(SparseTensor([1.0, 3.0], [[0, 0, 0], [1, 0, 0]])).tolist()
+    [[3.0]]
+    """
+    return global_pool(input, "max")
+
+
+def global_avg_pool(input: SparseTensor) -> jt.Var:
+    """`global_pool(input, "mean")`: a Var `[B, C]`.
+
+    >>> global_avg_pool(SparseTensor([1.0, 3.0], [[0, 0, 0], [1, 0, 0]])).tolist()
+    [[2.0]]
+    """
+    return global_pool(input, "mean")

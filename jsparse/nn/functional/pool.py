@@ -53,6 +53,15 @@ def _pooling(name: str, kind: str) -> Any:
 max_pool3d, avg_pool3d, sum_pool3d = map(_pooling, ("max_pool3d", "avg_pool3d", "sum_pool3d"), ("max", "mean", "sum"))
 
 
+def max_pool(input: SparseTensor, kernel_size: Any = 1, stride: Any = 1, dilation: Any = 1) -> SparseTensor:
+    """`max_pool3d` as JSparse 0.5 had it: `stride` defaults to 1.
+
+    >>> max_pool(SparseTensor([1.0, 3.0], [[0, 0, 0], [1, 0, 0]]), 3).values.tolist()
+    [[3.0], [3.0]]
+    """
+    return max_pool3d(input, kernel_size, stride, dilation)
+
+
 def upsample(
     input: SparseTensor, scale_factor: Any = 2, generative: bool = False, onto: Any = None, algorithm: str = "auto"
 ) -> SparseTensor:

@@ -13,6 +13,7 @@ from jsparse.nn.functional import checks
 from jsparse.nn.functional.hash import spcount
 from jsparse.nn.functional.scatter import scatter
 from jsparse.ops import trilinear
+from jsparse.ops.autograd import guard, pin
 from jsparse.ops.global_pool import global_pool
 from jsparse.ops.rows import Entries, ItemRows, row_numbers
 from jsparse.ops.sites import check_batch_column, check_rows, check_shape, measure, to_sites
@@ -32,7 +33,8 @@ def spvoxelize(values: Any, idx_query: Any, counts: Any) -> jt.Var:
         to_var(as_array("counts", counts)),
     )
     wide, voxels = wide_dtype(values), counts.numel()
-    sums = scatter(cast(values, wide), idx_query, voxels)
+    sums, counts = scatter(cast(values, wide), idx_query, voxels), pin(counts)
+    sums = guard(sums, counts) if counts.dtype.is_float() else sums
     return cast(
         sums / cast(counts, wide).maximum(1).stop_grad().reshape(voxels, 1) if voxels else sums, str(values.dtype)
     )
@@ -84,8 +86,17 @@ class _Origin(NamedTuple):
 def _lookup(table: dict[Any, Any], x: SparseTensor, origin: _Origin) -> tuple[jt.Var | None, Any]:
     """The user's entry for this stride, or else what we keep beside our own entry if that still holds."""
     entry = table.get(x.stride)
-    made_for, kept = getattr(entry, "_jsparse_lookup", (None, None))
-    return (entry, None) if made_for is None else (None, kept if made_for == origin else None)
+    made_for, identity, kept = getattr(entry, "_jsparse_lookup", (None, None, None))
+    if made_for is None or (made_for == origin and entry is not None and entry.id != identity):
+        return entry, None
+    return None, kept if made_for == origin else None
+
+
+def _entry(rows: jt.Var, origin: _Origin, kept: Any) -> jt.Var:
+    """Our entry for a table: a copy, since kernels and gradients trust `rows`. Once it is edited, it is the user's."""
+    entry = rows.copy()
+    entry._jsparse_lookup = (origin, entry.id, kept)
+    return entry
 
 
 def _origin(name: str, x: SparseTensor, z: PointTensor) -> _Origin:
@@ -98,6 +109,8 @@ def _origin(name: str, x: SparseTensor, z: PointTensor) -> _Origin:
 def point_to_voxel(x: SparseTensor, z: PointTensor) -> SparseTensor:
     """The mean of the points in each cell of `x`, or zeros. Points in no cell are left out."""
     origin, index, meta = _origin("point_to_voxel", x, z), x.coords.index, scopes.uses_meta()
+    if z.values is None:
+        raise ValueError("point_to_voxel needs points that have values, got a PointTensor(None, indices)")
     values, tables = checks.features("point_to_voxel", z.values), z.additional_values
     if values.shape[0] != z.indices.shape[0]:
         raise ValueError(f"point_to_voxel needs one row per point, got {values.shape[0]} for {z.indices.shape[0]}")
@@ -107,8 +120,8 @@ def point_to_voxel(x: SparseTensor, z: PointTensor) -> SparseTensor:
     if voxels is None:
         rows = index.find(_corners(z.indices, x.stride), geometry(1).taps(x.stride), meta).reshape(values.shape[0])
         voxels = ItemRows(rows.reshape(values.shape[0], 1), index.rows, False)
-        rows._jsparse_lookup = (origin, voxels)
-        tables["idx_query"][x.stride], tables["counts"][x.stride] = rows, spcount(rows, index.rows)
+        tables["idx_query"][x.stride] = _entry(rows, origin, voxels)
+        tables["counts"][x.stride] = spcount(rows, index.rows)
     return x.replace(global_pool(values, voxels, "mean", meta))
 
 
@@ -133,7 +146,7 @@ def voxel_to_point(x: SparseTensor, z: PointTensor, nearest: bool = False) -> Po
         table = index.find(corners, geometry(2).taps(x.stride), meta)
         rows = table.reindex([points, 8], ["i1", "i0"]).stop_fuse()
         kept = (corners, table, fixed_width(rows.reshape(8 * points, 1), points, 8, index.rows))
-        rows._jsparse_lookup, z.idx_query[x.stride] = (origin, kept), rows
+        z.idx_query[x.stride] = _entry(rows, origin, kept)
     entries: Entries = kept[2]
     weights = z.weights[x.stride] = trilinear.weights(z.indices, kept[0], kept[1], x.stride, nearest, meta)
-    return z.replace(spmm(entries, weights.reshape(8 * points), values, meta))
+    return z.replace(guard(spmm(entries, weights.reshape(8 * points), values, meta), z.indices))

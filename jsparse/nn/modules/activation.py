@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from jsparse.nn.functional import activation
 from jsparse.nn.functional.checks import Rows
+from jsparse.nn.modules.module import Module
 from jsparse.tensor import SparseTensor
-from jittor import nn
 
 
-class _Plain(nn.Module):
+class _Plain(Module):
     """Jittor's `Module` would accept any arguments, and ignore them."""
 
     def __init__(self) -> None:
         super().__init__()
 
 
-class ReLU(nn.Module):
+class ReLU(Module):
     """`inplace` is accepted for models ported from PyTorch, and unused."""
 
     def __init__(self, inplace: bool = False) -> None:
@@ -45,7 +45,7 @@ class Tanh(_Plain):
         return activation.tanh(input)
 
 
-class LeakyReLU(nn.Module):
+class LeakyReLU(Module):
     def __init__(self, scale: float = 0.01) -> None:
         super().__init__()
         self.scale = scale
@@ -54,7 +54,7 @@ class LeakyReLU(nn.Module):
         return activation.leaky_relu(input, self.scale)
 
 
-class _Random(nn.Module):
+class _Random(Module):
     """Off until `train()` is called or `is_train` is set, as in Jittor."""
 
     def __init__(self, p: float = 0.5, is_train: bool = False) -> None:

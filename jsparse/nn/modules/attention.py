@@ -5,12 +5,12 @@ from __future__ import annotations
 from jsparse.coords.curves import check_curve
 from jsparse.nn.functional.attention import head_channels, serialized_attention
 from jsparse.nn.modules.linear import Linear
+from jsparse.nn.modules.module import Module
 from jsparse.runtime.arguments import count
 from jsparse.tensor import SparseTensor
-from jittor import nn
 
 
-class SerializedAttention(nn.Module):
+class SerializedAttention(Module):
     """The linear layer `qkv`, `functional.serialized_attention`, and the linear layer `proj`."""
 
     def __init__(

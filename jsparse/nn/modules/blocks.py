@@ -7,6 +7,7 @@ from typing import Any
 from jsparse.nn.modules.activation import ReLU
 from jsparse.nn.modules.conv import Conv3d
 from jsparse.nn.modules.fused import FusedSequential, is_plain, run_layers
+from jsparse.nn.modules.module import Module
 from jsparse.nn.modules.norm import BatchNorm
 from jsparse.tensor import SparseTensor
 from jittor import nn
@@ -33,7 +34,7 @@ class SparseConvTransposeBlock(FusedSequential):
         super().__init__(conv, BatchNorm(out_channels), ReLU())
 
 
-class SparseResBlock(nn.Module):
+class SparseResBlock(Module):
     """`relu(main(x) + shortcut(x))`. A strided shortcut runs onto the sites of the main branch."""
 
     def __init__(

@@ -10,16 +10,17 @@ from jsparse.coords.downsample import site_rule
 from jsparse.coords.geometry import Geometry, geometry
 from jsparse.nn.functional.conv import conv2d, conv3d, conv4d
 from jsparse.nn.modules.loading import check_grouped_weights
+from jsparse.nn.modules.module import Module
 from jsparse.runtime.arguments import count
 from jsparse.runtime.scopes import check_algorithm
 from jsparse.tensor import SparseTensor
 import jittor as jt
-from jittor import init, nn
+from jittor import init
 
 _FUNCTIONS = {2: conv2d, 3: conv3d, 4: conv4d}
 
 
-class Conv(nn.Module):
+class Conv(Module):
     """Sparse convolution; see `functional.conv3d`. Call it as `conv(x)` or `conv(x, onto=y)`.
 
     `weight` is `[K, in_channels / groups, out_channels]`, without the K when that is 1.

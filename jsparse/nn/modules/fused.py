@@ -12,6 +12,7 @@ from jsparse.nn.functional import checks
 from jsparse.nn.functional.conv import conv_features, conv_sites
 from jsparse.nn.modules.activation import LeakyReLU, ReLU
 from jsparse.nn.modules.conv import Conv2d, Conv3d, Conv4d
+from jsparse.nn.modules.module import Module
 from jsparse.nn.modules.norm import BatchNorm, GroupNorm, InstanceNorm
 from jsparse.ops.conv_norm import conv_norm
 from jsparse.ops.norm import norm
@@ -21,7 +22,7 @@ from jittor import nn
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_HOOKS = frozenset(("__fhook__", "__fhook2__", "__bihook__", "__bohook__", "_requires_grad"))
+_HOOKS = frozenset(("__fhook__", "__fhook2__", "execute", "_requires_grad"))
 _CONVS = (Conv3d, Conv2d, Conv4d)
 _NORMS = (BatchNorm, GroupNorm, InstanceNorm)
 
@@ -90,7 +91,7 @@ def run_layers(
     return x
 
 
-class FusedSequential(nn.Sequential):
+class FusedSequential(Module, nn.Sequential):
     """A `Sequential` that runs each convolution, norm and activation in a row as one step."""
 
     def execute(self, x: Any, onto: SparseTensor | None = None) -> Any:

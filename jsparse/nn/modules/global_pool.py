@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from jsparse.nn.functional.global_pool import global_pool, pooling_kind
+from jsparse.nn.modules.module import Module
 from jsparse.tensor import SparseTensor
 import jittor as jt
-from jittor import nn
 
 
-class GlobalPool(nn.Module):
+class GlobalPool(Module):
     """A Var `[B, C]`: the "max", "min", "sum" ("add") or "mean" of each item's rows. An empty item gives zeros."""
 
     def __init__(self, op: str = "max") -> None:

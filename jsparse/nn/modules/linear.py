@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from jsparse.nn.functional.checks import Rows
 from jsparse.nn.functional.linear import linear
+from jsparse.nn.modules.module import Module
 from jsparse.runtime.arguments import count
 import jittor as jt
 from jittor import nn
 
 
-class Linear(nn.Linear):
+class Linear(Module, nn.Linear):
     """`x @ weight.T + bias` on each row of a sparse tensor or an `[N, C]` Var."""
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:

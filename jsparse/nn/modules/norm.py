@@ -7,17 +7,20 @@ from typing import Any
 from jsparse.coords.coord_set import CoordSet
 from jsparse.nn.functional.checks import Rows, features, sparse
 from jsparse.nn.functional.norm import batch_norm, batch_norm_spec, group_norm, group_norm_spec, layer_norm, rms_norm
+from jsparse.nn.modules.module import Module
 from jsparse.ops.norm import Norm
 from jsparse.runtime.arguments import count, integers
 from jsparse.tensor import SparseTensor
 from jittor import init, nn
 
 
-class BatchNorm(nn.BatchNorm):
+class BatchNorm(Module, nn.BatchNorm):
     """Normalizes each channel over all rows. The running variance is the biased one, as in Jittor.
 
     In training under MPI, with `sync`, those are the rows of all ranks, and every rank must call the layer.
     """
+
+    _frozen = False  # see `freeze`
 
     def __init__(
         self,
@@ -32,7 +35,15 @@ class BatchNorm(nn.BatchNorm):
 
     def _arguments(self) -> tuple[Any, Any, Any, Any, bool, float, float]:
         weight, bias = (self.weight, self.bias) if self.affine else (None, None)
-        return self.running_mean, self.running_var, weight, bias, self.is_train, self.momentum, self.eps
+        return (
+            self.running_mean,
+            self.running_var,
+            weight,
+            bias,
+            self.is_train and not self._frozen,
+            self.momentum,
+            self.eps,
+        )
 
     def spec(self, channels: int, coords: CoordSet) -> Norm:
         """This layer as a fused step takes it."""
@@ -42,7 +53,7 @@ class BatchNorm(nn.BatchNorm):
         return batch_norm(input, *self._arguments(), sync=self.sync)
 
 
-class GroupNorm(nn.GroupNorm):
+class GroupNorm(Module, nn.GroupNorm):
     """Normalizes each group of channels of each batch item, over all of the item's rows."""
 
     def __init__(
@@ -81,7 +92,7 @@ def _check_width(layer: Any, input: Rows) -> None:
         raise ValueError(f"{name} expects {layer.normalized_shape[0]} channels, got {channels}")
 
 
-class LayerNorm(nn.LayerNorm):
+class LayerNorm(Module, nn.LayerNorm):
     """Normalizes each row over its channels."""
 
     def __init__(self, normalized_shape: int, eps: float = 1e-5, elementwise_affine: bool = True) -> None:
@@ -93,7 +104,7 @@ class LayerNorm(nn.LayerNorm):
         return layer_norm(input, weight, bias, self.eps)
 
 
-class RMSNorm(nn.Module):
+class RMSNorm(Module):
     """Divides each row by its root mean square."""
 
     def __init__(self, normalized_shape: int, eps: float = 1e-6, elementwise_affine: bool = True) -> None:

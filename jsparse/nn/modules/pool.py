@@ -6,8 +6,8 @@ from typing import Any, Callable, ClassVar
 
 from jsparse.coords.geometry import geometry
 from jsparse.nn.functional import pool
+from jsparse.nn.modules.module import Module
 from jsparse.tensor import SparseTensor
-from jittor import nn
 
 
 def _check(*arguments: Any) -> None:
@@ -16,7 +16,7 @@ def _check(*arguments: Any) -> None:
     geometry(*arguments, **{"ndim": lengths[0] if lengths else 2})
 
 
-class _Pool(nn.Module):
+class _Pool(Module):
     """See `functional.max_pool3d`. Call it as `pool(x)` or `pool(x, onto=y)`."""
 
     _function: ClassVar[Callable[..., SparseTensor]]
@@ -37,6 +37,17 @@ class MaxPool3d(_Pool):
     _function = pool.max_pool3d
 
 
+class MaxPool(MaxPool3d):
+    """`MaxPool3d` as JSparse 0.5 had it: `stride` defaults to 1.
+
+    >>> MaxPool(2, 2)(SparseTensor([1.0, 3.0], [[0, 0, 0], [1, 0, 0]])).values.tolist()
+    [[3.0]]
+    """
+
+    def __init__(self, kernel_size: Any = 1, stride: Any = 1, dilation: Any = 1) -> None:
+        super().__init__(kernel_size, stride, dilation)
+
+
 class AvgPool3d(_Pool):
     _function = pool.avg_pool3d
 
@@ -45,7 +56,7 @@ class SumPool3d(_Pool):
     _function = pool.sum_pool3d
 
 
-class Upsample(nn.Module):
+class Upsample(Module):
     """See `functional.upsample`."""
 
     def __init__(self, scale_factor: Any = 2, generative: bool = False) -> None:
