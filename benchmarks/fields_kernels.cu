@@ -9,10 +9,10 @@
 #include <numeric>
 
 #include "../tests/kernels/fields_reference.h"
-#include "common/field_loss.h"
-#include "common/update_rules.h"
-#include "cuda/field.cuh"
-#include "cuda/mlp_grad.cuh"
+#include "fields/field.cuh"
+#include "fields/field_loss.h"
+#include "fields/mlp_grad.cuh"
+#include "optim/update_rules.h"
 #include "timing.cuh"
 
 constexpr int kInputs = 32, kLevels = 16;

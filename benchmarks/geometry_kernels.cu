@@ -1,5 +1,5 @@
 // Checks and times the GPU kernels of point geometry, without Jittor, in the shapes that the library can choose.
-// This is where the rules in csrc/cuda/svd.cuh and fps.cuh come from.
+// This is where the rules in csrc/linalg/svd.cuh and fps.cuh come from.
 //
 //   nvcc -O3 -std=c++17 --extended-lambda --expt-relaxed-constexpr --use_fast_math --ftz=false -arch=sm_90
 //        -DJSPARSE_SM=90 -Icsrc benchmarks/geometry_kernels.cu -o geometry_kernels
@@ -13,11 +13,11 @@
 #include <vector>
 
 #include "../tests/kernels/geometry_reference.h"
-#include "common/edges.h"
-#include "common/fps.h"
-#include "common/knn.h"
-#include "common/svd.h"
-#include "common/svd_grad.h"
+#include "geometry/edges.h"
+#include "geometry/fps.h"
+#include "geometry/knn.h"
+#include "linalg/svd.h"
+#include "linalg/svd_grad.h"
 #include "timing.cuh"
 
 bool failed = false;

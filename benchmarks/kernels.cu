@@ -1,5 +1,5 @@
 // Checks and times the GPU convolution kernels in every shape that the library can choose, without Jittor.
-// This is where the rules in csrc/cuda/conv.cuh and weight_grad.cuh come from.
+// This is where the rules in csrc/conv/conv.cuh and weight_grad.cuh come from.
 //
 //   nvcc -O3 -std=c++17 --extended-lambda -gencode=arch=compute_90a,code=sm_90a -DJSPARSE_SM=90 \
 //        -DFEATURE=__half -Icsrc benchmarks/kernels.cu -o kernels
@@ -12,11 +12,11 @@
 #include <functional>
 #include <vector>
 
-#include "common/downsample.h"
-#include "common/neighbours.h"
-#include "common/survey.h"
-#include "cuda/conv.cuh"
-#include "cuda/weight_grad.cuh"
+#include "conv/conv.cuh"
+#include "conv/weight_grad.cuh"
+#include "sites/downsample.h"
+#include "sites/neighbours.h"
+#include "sites/survey.h"
 #include "timing.cuh"
 
 using T = FEATURE;

@@ -4,7 +4,7 @@
 #include <functional>
 #include <vector>
 
-#include "common/parallel.h"
+#include "core/parallel.h"
 
 using namespace jsparse;
 

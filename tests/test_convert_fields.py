@@ -1,4 +1,4 @@
-"""Fields loaded from tiny-cuda-nn's parameters give what tiny_cuda_nn_oracle.py says that it does."""
+"""Attributes loaded from tiny-cuda-nn's parameters give what tiny_cuda_nn_oracle.py says that it does."""
 
 import json
 

@@ -87,7 +87,7 @@ def test_jittors_profiler_sees_the_kernels(device):
 
 
 def test_the_meter_counts_a_kernels_result_and_its_scratch(device):
-    kernel = Kernel("common/base.h", 'call.scratch<char>(call.integer("bytes"));')
+    kernel = Kernel("core/base.h", 'call.scratch<char>(call.integer("bytes"));')
 
     def peak(result, scratch):
         jt.sync_all()

@@ -4,7 +4,7 @@
 #include <list>
 #include <vector>
 
-#include "common/numbers.h"
+#include "core/numbers.h"
 #include "executor.h"
 #include "mem/allocator.h"
 #include "ops/code_op.h"

@@ -5,8 +5,8 @@
 #include <numeric>
 #include <vector>
 
-#include "common/site.h"
-#include "common/sort.h"
+#include "core/sort.h"
+#include "sites/site.h"
 
 #if __has_include(<sparsehash/dense_hash_map>) && !defined(JSPARSE_NO_SPARSEHASH)
 #include <sparsehash/dense_hash_map>
@@ -111,7 +111,7 @@ std::vector<uint64_t> find_voxels(const Points<W, T>& points, Packing<W> packing
   return found;
 }
 
-// Describes each voxel that find_voxels gave, as common/quantize.h does.
+// Describes each voxel that find_voxels gave, as sites/quantize.h does.
 template <int W, class T>
 void describe_voxels(const Points<W, T>& points, const Packing<W>& packing, const std::vector<uint64_t>& keys,
                      const int* inverse, int* indices, int* first, int* counts) {

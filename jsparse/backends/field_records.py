@@ -44,7 +44,7 @@ class Basis(NamedTuple):
         return self.dims * self.terms * (2 if self.kind == BasisKind.FREQUENCY else 1)
 
 
-# GridLevel in csrc/common/grid_encoding.h.
+# GridLevel in csrc/fields/grid_encoding.h.
 LEVEL = np.dtype([("scale", "f4"), ("resolution", "u4"), ("first", "u4"), ("size", "u4")])
 
 

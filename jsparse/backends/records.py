@@ -8,7 +8,7 @@ import jittor as jt
 
 KEY_BITS = 63
 
-# What converting a bad position leaves in the batch column. csrc/common/site.h has the same two.
+# What converting a bad position leaves in the batch column. csrc/sites/site.h has the same two.
 NOT_FINITE = -(2**31)
 OUT_OF_RANGE = NOT_FINITE + 1
 

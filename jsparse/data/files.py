@@ -14,9 +14,9 @@ from jsparse.data.atomic import replacing
 from jsparse.data.cloud import PointCloud, numbers
 from jsparse.data.colors import as_colors
 from jsparse.data.formats import arrays, e57, las, meshes, obj, off, pcd, ply, ptx, sweep, table
-from jsparse.data.formats.fields import Fields, column_names, without_blanks
+from jsparse.data.formats.attributes import Attributes, column_names, without_blanks
 
-_SELF_DESCRIBING: dict[str, Callable[[Path], Fields]] = {
+_SELF_DESCRIBING: dict[str, Callable[[Path], Attributes]] = {
     ".off": off.read,
     ".coff": off.read,
     ".obj": obj.read,
@@ -26,7 +26,7 @@ _SELF_DESCRIBING: dict[str, Callable[[Path], Fields]] = {
     ".ptx": ptx.read,
     **dict.fromkeys(meshes.SUFFIXES, meshes.read),
 }
-_IN_COLUMNS: dict[str, Callable[[Path, list[str] | None], Fields]] = {
+_IN_COLUMNS: dict[str, Callable[[Path, list[str] | None], Attributes]] = {
     ".ply": ply.read,
     ".pcd": pcd.read,
     ".bin": sweep.read,
@@ -43,7 +43,7 @@ _WRITERS: dict[str, Callable[[BinaryIO, PointCloud], None]] = {
 READABLE = (*_SELF_DESCRIBING, *_IN_COLUMNS)
 
 
-def _read_fields(path: Path, columns: str | Sequence[str] | None) -> Fields:
+def _read_fields(path: Path, columns: str | Sequence[str] | None) -> Attributes:
     suffix, names = path.suffix.lower(), None if columns is None else column_names(columns)
     if path.is_dir():
         return arrays.read_folder(path, names)
@@ -56,7 +56,7 @@ def _read_fields(path: Path, columns: str | Sequence[str] | None) -> Fields:
     return _IN_COLUMNS[suffix](path, names) if suffix in _IN_COLUMNS else _SELF_DESCRIBING[suffix](path)
 
 
-def _finite_cloud(path: Path, fields: Fields) -> PointCloud:
+def _finite_cloud(path: Path, fields: Attributes) -> PointCloud:
     """The other arrays may hold anything at points without a position, so they are checked once those are gone."""
     whole = PointCloud(fields.pop("xyz"), faces=fields.pop("faces", None), las=fields.pop("las", None))
     valid = np.isfinite(whole.xyz).all(1)

@@ -41,7 +41,7 @@ class Encoding(jt.nn.Module):
         raise NotImplementedError
 
     def expression(self, addresses: Addresses) -> str:
-        """This encoding as a C++ value; see csrc/common/field.h."""
+        """This encoding as a C++ value; see csrc/fields/field.h."""
         raise NotImplementedError(f"{type(self).__name__} has no form that compiles into another kernel")
 
 

@@ -86,7 +86,7 @@ def device_function(name: str, encoding: Encoding, network: CutlassMLP) -> str:
     call = f"jsparse::evaluate_field<{sizes}>(encoding, parameters, {activations}, input, output);"
     body = "".join(f"  {line}\n" for line in (*_lay_out(encoding, network)[0], call))
     signature = f"JS_DEVICE void {name}(const float* input, float* output, const float* parameters)"
-    return f'#include "common/field.h"\n\n{signature} {{\n{body}}}\n'
+    return f'#include "fields/field.h"\n\n{signature} {{\n{body}}}\n'
 
 
 def compile_options() -> dict[str, int]:

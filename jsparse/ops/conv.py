@@ -14,7 +14,7 @@ from jsparse.runtime import scopes
 from jsparse.runtime.arrays import cast
 import jittor as jt
 
-_PLAIN = native.Finish()
+_PLAIN = native.Epilogue()
 
 
 class Wiring(NamedTuple):
@@ -31,13 +31,13 @@ def gather_product(
     reverse: bool,
     transposed: bool,
     exact: bool,
-    finish: native.Finish = _PLAIN,
+    epilogue: native.Epilogue = _PLAIN,
 ) -> jt.Var:
     """Runs the kernel, without a gradient. The forward pass and the input gradient are both this."""
     if table is not None and reverse and not table.mirrored:
         table, reverse = table.inverse(), False
     plan, rows = (None, x.shape[0]) if table is None else (table.plan(), table.targets)
-    return native.conv(x, weight, plan, rows, transposed=transposed, flipped=reverse, exact=exact, finish=finish)
+    return native.conv(x, weight, plan, rows, transposed=transposed, flipped=reverse, exact=exact, epilogue=epilogue)
 
 
 def conv_with_backward(
@@ -49,8 +49,8 @@ def conv_with_backward(
     """
     table, reverse = wiring
     exact = scopes.current().exact
-    finish = _PLAIN if bias is None else native.Finish(bias)
-    y = gather_product(x, weight, table, reverse, transposed, exact, finish)
+    epilogue = _PLAIN if bias is None else native.Epilogue(bias)
+    y = gather_product(x, weight, table, reverse, transposed, exact, epilogue)
     wants_x, wants_weight = needs_grad(x), needs_grad(weight)
     bias_dtype = str(bias.dtype) if bias is not None and needs_grad(bias) else None
 
@@ -63,8 +63,8 @@ def conv_with_backward(
         if bias_dtype:
             dbias = cast(global_pool(dy, None, "sum", wide=True)[0].reshape(-1), bias_dtype)
         if wants_x:
-            finish = _PLAIN if earlier is None else native.Finish(residual=earlier)
-            dx = gather_product(dy, weight, table, not reverse, not transposed, exact, finish)
+            epilogue = _PLAIN if earlier is None else native.Epilogue(residual=earlier)
+            dx = gather_product(dy, weight, table, not reverse, not transposed, exact, epilogue)
         return [dx, dweight, dbias]
 
     return y, backward

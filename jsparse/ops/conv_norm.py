@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from jsparse.backends.native import norm as native_norm
-from jsparse.backends.native.conv import Finish
+from jsparse.backends.native.conv import Epilogue
 from jsparse.ops.autograd import attach_all, needs_grad, pin, tracks_gradients
 from jsparse.ops.conv import Wiring, conv, conv_with_backward, gather_product
 from jsparse.ops.dtypes import widen, working_dtype
@@ -40,8 +40,8 @@ def conv_norm(
         mean, variance = running.mean, running.variance
         if working:
             mean, variance = widen(mean, working), widen(variance, working)
-        finish = Finish(bias, mean, variance, gamma, beta, residual, spec.eps, slope)
-        return [gather_product(x, weight, wiring.table, wiring.reverse, False, scopes.current().exact, finish)]
+        epilogue = Epilogue(bias, mean, variance, gamma, beta, residual, spec.eps, slope)
+        return [gather_product(x, weight, wiring.table, wiring.reverse, False, scopes.current().exact, epilogue)]
 
     x, weight, gamma, beta = pin(x), pin(weight), pin(gamma), pin(beta)
     z, conv_backward = conv_with_backward(x, weight, bias, wiring, False)

@@ -56,6 +56,6 @@ class LossScaler:
     def load_state_dict(self, state: Mapping[str, float]) -> None:
         if not 1 <= state["scale"] <= 2**24:
             raise ValueError(f"the loss scale must be from 1 to 2**24, got {state['scale']}")
-        # The fields of LossScale in csrc/common/optimizer.h.
+        # The fields of LossScale in csrc/optim/optimizer.h.
         fields = [state["scale"], 1 / state["scale"], 0, state["streak"], state["skipped"]]
         self._state = to_var(np.array(fields, np.float32)).stop_grad()

@@ -4,12 +4,12 @@
 #include "harness.h"
 
 #ifdef __CUDACC__
-#include "cuda/conv.cuh"
-#include "cuda/weight_grad.cuh"
+#include "conv/conv.cuh"
+#include "conv/weight_grad.cuh"
 constexpr int kManyRows = 17001;  // more tiles than multiprocessors, which the widest kernels need
 #else
-#include "cpu/conv.h"
-#include "cpu/weight_grad.h"
+#include "conv/conv_cpu.h"
+#include "conv/weight_grad_cpu.h"
 constexpr int kManyRows = 1301;
 #endif
 
@@ -36,18 +36,18 @@ void check_case(const Case& shape) {
   const Weights weights{ctx.param<T>(w), taps, inputs, outputs, transposed, false};
   const Weights grad{ctx.param<T>(w), taps, inputs, outputs, transposed, false};
   const T *x_data = ctx.upload<T>(x), *dy_data = ctx.upload<T>(dy);
-  Finish<T> finish;
-  if (transposed) finish.bias = ctx.param<T>(bias), finish.residual = dy_data, finish.slope = 0;
+  Epilogue<T> epilogue;
+  if (transposed) epilogue.bias = ctx.param<T>(bias), epilogue.residual = dy_data, epilogue.slope = 0;
   T* y = ctx.scratch<T>(rows * outputs);
 #ifdef __CUDACC__
   const int64_t tiles = ceil_div(rows, kTileRows);
   int *targets = ctx.scratch<int>(tiles * kTileRows), *steps = ctx.scratch<int>(tiles * (taps + 1));
   int* tile_sources = ctx.scratch<int>(tiles * taps * kTileRows);
   make_tiles(ctx, table_data, taps, rows, ctx.upload<int>(ranks), targets, steps, tile_sources);
-  conv<Exact>(ctx, {targets, steps, tile_sources, taps, rows}, x_data, sources, weights, finish, y);
+  conv<Exact>(ctx, {targets, steps, tile_sources, taps, rows}, x_data, sources, weights, epilogue, y);
   weight_grad<Exact>(ctx, lists, x_data, sources, dy_data, grad);
 #else
-  conv(ctx, lists, x_data, weights, finish, y);
+  conv(ctx, lists, x_data, weights, epilogue, y);
   weight_grad(ctx, lists, x_data, dy_data, grad);
 #endif
 

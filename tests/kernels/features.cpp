@@ -1,12 +1,12 @@
 // Norms, global pooling, the loss and the optimizers, against identities that their results must satisfy.
 #include <numeric>
 
-#include "common/columns.h"
-#include "common/cross_entropy.h"
-#include "common/global_pool.h"
-#include "common/norm_grad.h"
-#include "common/optimizer.h"
+#include "core/columns.h"
 #include "harness.h"
+#include "layers/cross_entropy.h"
+#include "layers/global_pool.h"
+#include "layers/norm_grad.h"
+#include "optim/optimizer.h"
 
 // Items 0 and 2 take the rows in turn, and item 1 is empty.
 Items interleaved(Arena& ctx, int rows) {

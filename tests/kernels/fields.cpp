@@ -1,12 +1,12 @@
 // The kernels of neural fields, against plain loops and central differences.
-#include "common/field.h"
-#include "common/field_loss.h"
-#include "common/update_rules.h"
+#include "fields/field.h"
+#include "fields/field_loss.h"
 #include "fields_reference.h"
 #include "harness.h"
+#include "optim/update_rules.h"
 #ifdef __CUDACC__
-#include "cuda/field.cuh"
-#include "cuda/mlp_grad.cuh"
+#include "fields/field.cuh"
+#include "fields/mlp_grad.cuh"
 #endif
 
 constexpr int kRows = 333;

@@ -5,7 +5,7 @@
 #include <numeric>
 #include <vector>
 
-#include "common/field.h"
+#include "fields/field.h"
 
 using namespace jsparse;
 

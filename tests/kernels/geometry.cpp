@@ -1,14 +1,14 @@
 // Neighbours, sampling and the SVD against brute force, and the gradients built on them against differences.
 #include <numeric>
 
-#include "common/edges.h"
-#include "common/fps.h"
-#include "common/kabsch.h"
-#include "common/knn.h"
-#include "common/knn_interpolate.h"
-#include "common/normals.h"
+#include "geometry/edges.h"
+#include "geometry/fps.h"
+#include "geometry/knn.h"
+#include "geometry/knn_interpolate.h"
 #include "geometry_reference.h"
 #include "harness.h"
+#include "linalg/kabsch.h"
+#include "linalg/normals.h"
 
 using Values = std::vector<double>;
 

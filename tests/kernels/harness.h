@@ -7,8 +7,8 @@
 #include <random>
 #include <vector>
 
-#include "common/numbers.h"
-#include "common/parallel.h"
+#include "core/numbers.h"
+#include "core/parallel.h"
 
 #define EXPECT(condition) \
   if (!(condition)) std::printf("%s:%d: %s is false\n", __FILE__, __LINE__, #condition), std::exit(1)

@@ -1,18 +1,18 @@
 // The kernels that walk tables, choose rows or work row by row, against plain loops and identities.
 #include <numeric>
 
-#include "common/attention.h"
-#include "common/curve.h"
-#include "common/dense.h"
-#include "common/depthwise.h"
-#include "common/neighbours.h"
-#include "common/pool.h"
-#include "common/row_norm.h"
-#include "common/select.h"
-#include "common/spmm.h"
-#include "common/tridiagonal.h"
-#include "common/unique.h"
+#include "attention/attention.h"
+#include "conv/depthwise.h"
 #include "harness.h"
+#include "layers/pool.h"
+#include "layers/row_norm.h"
+#include "linalg/spmm.h"
+#include "linalg/tridiagonal.h"
+#include "sites/curve.h"
+#include "sites/dense.h"
+#include "sites/neighbours.h"
+#include "sites/select.h"
+#include "sites/unique.h"
 
 constexpr int kRows = 333, kTaps = 35;
 

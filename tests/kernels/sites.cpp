@@ -3,13 +3,13 @@
 #include <map>
 #include <set>
 
-#include "common/downsample.h"
-#include "common/hash.h"
-#include "common/items.h"
-#include "common/neighbours.h"
-#include "common/quantize.h"
-#include "common/survey.h"
+#include "core/items.h"
 #include "harness.h"
+#include "sites/downsample.h"
+#include "sites/hash.h"
+#include "sites/neighbours.h"
+#include "sites/quantize.h"
+#include "sites/survey.h"
 
 using Key = std::array<int, 4>;
 

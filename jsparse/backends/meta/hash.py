@@ -1,4 +1,4 @@
-"""The public hashing functions. They give the same values as csrc/common/hash.h."""
+"""The public hashing functions. They give the same values as csrc/sites/hash.h."""
 
 from __future__ import annotations
 

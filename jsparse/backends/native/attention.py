@@ -1,4 +1,4 @@
-"""Patch attention kernels. The size of a head is compiled in. See csrc/common/attention.h."""
+"""Patch attention kernels. The size of a head is compiled in. See csrc/attention/attention.h."""
 
 from __future__ import annotations
 
@@ -8,9 +8,9 @@ import jittor as jt
 
 _JOB = """js::Attention<$, in0_type>{in0_p, in0_shape0, in1_p, int(in1_shape0) - 1, int(in0_shape1) / 3 / $,
     call.integer("patch"), js::Wide<in0_type>(call.number("scale")), TOTALS}"""
-_FORWARD = Kernel("common/attention.h", f"js::attend(call, {_JOB.replace('TOTALS', 'out1_p')}, out0_p);")
+_FORWARD = Kernel("attention/attention.h", f"js::attend(call, {_JOB.replace('TOTALS', 'out1_p')}, out0_p);")
 _BACKWARD = Kernel(
-    "common/attention.h", f"js::attention_grad(call, {_JOB.replace('TOTALS', 'in3_p')}, in2_p, in4_p, out0_p);"
+    "attention/attention.h", f"js::attention_grad(call, {_JOB.replace('TOTALS', 'in3_p')}, in2_p, in4_p, out0_p);"
 )
 
 

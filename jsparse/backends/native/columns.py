@@ -8,11 +8,11 @@ import jittor as jt
 _PARTS = """js::collect(VARS.size(), [&](int i) {
     return js::Part<in0_type>{VARS[i]->ptr<in0_type>(), int(VARS[i]->shape[1])}; })"""
 _JOIN = Kernel(
-    "common/columns.h",
+    "core/columns.h",
     f"js::join_columns(call, {_PARTS.replace('VARS', '_inputs')}, out0_p, out0_shape0, out0_shape1);",
 )
 _SPLIT = Kernel(
-    "common/columns.h",
+    "core/columns.h",
     f"js::split_columns(call, in0_p, in0_shape0, in0_shape1, {_PARTS.replace('VARS', '_outputs')});",
 )
 

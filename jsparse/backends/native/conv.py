@@ -12,36 +12,38 @@ TILE_ROWS = 128
 _WEIGHTS = 'call.integer("taps"), in0_shape1, out0_shape1, call.flag("transposed"), call.flag("flipped")'
 _ARGUMENTS = f"""
     const js::Weights weights{{js::param(in1), {_WEIGHTS}}};
-    const js::Finish<in0_type> finish{{js::param(in2), js::param(in3), js::param(in4), js::param(in5), js::param(in6),
+    const js::Epilogue<in0_type> epilogue{{js::param(in2), js::param(in3), js::param(in4), js::param(in5), js::param(in6),
         call.number("eps"), js::optional<in0_type>(in7), float(call.number("slope"))}};"""
 _CUDA_CONV = Kernel(
-    "cuda/conv.cuh",
+    "conv/conv.cuh",
     _ARGUMENTS
     + """js::conv<$>(call, {js::optional<int>(in8), in9_p, in10_p, weights.taps, out0_shape0}, in0_p, in0_shape0,
-                     weights, finish, out0_p);""",
+                     weights, epilogue, out0_p);""",
     hopper=True,
 )
 _CPU_CONV = Kernel(
-    "cpu/conv.h",
+    "conv/conv_cpu.h",
     _ARGUMENTS
-    + "js::conv(call, {js::optional<int>(in8), in9_p, weights.taps, out0_shape0}, in0_p, weights, finish, out0_p);",
+    + "js::conv(call, {js::optional<int>(in8), in9_p, weights.taps, out0_shape0}, in0_p, weights, epilogue, out0_p);",
 )
 
 _GRAD_ARGUMENTS = """
     const js::Weights grad{js::param(out0), call.integer("taps"), in0_shape1, in1_shape1, call.flag("transposed")};
     const js::PairLists lists{js::optional<int>(in2), in3_p, grad.taps, in1_shape0};"""
 _CUDA_WEIGHT_GRAD = Kernel(
-    "cuda/weight_grad.cuh",
+    "conv/weight_grad.cuh",
     _GRAD_ARGUMENTS + "js::weight_grad<$>(call, lists, in0_p, in0_shape0, in1_p, grad);",
     hopper=True,
 )
-_CPU_WEIGHT_GRAD = Kernel("cpu/weight_grad.h", _GRAD_ARGUMENTS + "js::weight_grad(call, lists, in0_p, in1_p, grad);")
+_CPU_WEIGHT_GRAD = Kernel(
+    "conv/weight_grad_cpu.h", _GRAD_ARGUMENTS + "js::weight_grad(call, lists, in0_p, in1_p, grad);"
+)
 
-_TILES = Kernel("cuda/tiles.cuh", "js::make_tiles(call, in0_p, in0_shape0, in0_shape1, in1_p, out0_p, out1_p, out2_p);")
-_PAIRS = Kernel("common/pairs.h", "js::list_pairs(call, in0_p, in0_shape0, in0_shape1, out0_p, out1_p);")
+_TILES = Kernel("conv/tiles.cuh", "js::make_tiles(call, in0_p, in0_shape0, in0_shape1, in1_p, out0_p, out1_p, out2_p);")
+_PAIRS = Kernel("conv/pairs.h", "js::list_pairs(call, in0_p, in0_shape0, in0_shape1, out0_p, out1_p);")
 
 
-class Finish(NamedTuple):
+class Epilogue(NamedTuple):
     """`activate(norm(y + bias) + residual)`, with fixed statistics. Slope 1 is no activation, and slope 0 is ReLU."""
 
     bias: jt.Var | None = None
@@ -55,7 +57,7 @@ class Finish(NamedTuple):
 
 
 def tiles(table: jt.Var, ranks: jt.Var) -> list[jt.Var]:
-    """See csrc/cuda/tiles.cuh."""
+    """See csrc/conv/tiles.cuh."""
     taps, rows = table.shape
     count = -(-rows // TILE_ROWS)
     shapes = [(count * TILE_ROWS,), (count * (taps + 1),), (count * taps * TILE_ROWS,)]
@@ -63,7 +65,7 @@ def tiles(table: jt.Var, ranks: jt.Var) -> list[jt.Var]:
 
 
 def pairs(table: jt.Var) -> list[jt.Var]:
-    """See csrc/common/pairs.h."""
+    """See csrc/conv/pairs.h."""
     taps, rows = table.shape
     return _PAIRS([(2 * taps * rows,), (taps,)], ["int32"] * 2, [table])
 
@@ -77,14 +79,14 @@ def conv(
     transposed: bool,
     flipped: bool,
     exact: bool,
-    finish: Finish,
+    epilogue: Epilogue,
 ) -> jt.Var:
     """`[rows, Cout]`. `plan` is the table's `tiles` on the GPU and its `pairs` on the CPU, or None for row by row.
 
     `weight` is `[K, Cin, Cout]` or `[Cin, Cout]`, with the last two swapped if `transposed`.
     """
     dtype, shape = str(x.dtype), weight.shape
-    bias, mean, variance, gamma, beta, residual, eps, slope = finish
+    bias, mean, variance, gamma, beta, residual, eps, slope = epilogue
     inputs = [x, weight, bias, mean, variance, gamma, beta, absent(dtype, 2) if residual is None else residual]
     taps = shape[0] if len(shape) == 3 else 1
     data = {"taps": taps, "transposed": transposed, "flipped": flipped, "eps": eps, "slope": slope}

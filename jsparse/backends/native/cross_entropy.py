@@ -7,9 +7,9 @@ import jittor as jt
 
 _JOB = """js::CrossEntropy<in0_type>{in0_p, in1_p, in0_shape0, int(in0_shape1), call.integer("ignored"),
     js::Wide<in0_type>(call.number("smoothing")), SAVED}"""
-_FORWARD = Kernel("common/cross_entropy.h", f"js::cross_entropy(call, {_JOB.replace('SAVED', 'out1_p')}, out0_p);")
+_FORWARD = Kernel("layers/cross_entropy.h", f"js::cross_entropy(call, {_JOB.replace('SAVED', 'out1_p')}, out0_p);")
 _BACKWARD = Kernel(
-    "common/cross_entropy.h", f"js::cross_entropy_grad(call, {_JOB.replace('SAVED', 'in2_p')}, in3_p, out0_p);"
+    "layers/cross_entropy.h", f"js::cross_entropy_grad(call, {_JOB.replace('SAVED', 'in2_p')}, in3_p, out0_p);"
 )
 
 

@@ -1,4 +1,4 @@
-"""Kernels between rows and dense arrays. See csrc/common/dense.h."""
+"""Kernels between rows and dense arrays. See csrc/sites/dense.h."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ import jittor as jt
 
 _GRID = """js::Grid<$>{call.array<$ - 1>("origin"), call.array<$ - 1>("step"), call.array<$ - 1>("size"),
     int(out0_shape1)}"""
-_TO_DENSE = Kernel("common/dense.h", f"js::to_dense(call, {_GRID}, in1_p, in1_shape0, in0_p, out0_shape0, out0_p);")
-_FROM_DENSE = Kernel("common/dense.h", f"js::from_dense(call, {_GRID}, in1_p, in1_shape0, in0_p, out0_p);")
+_TO_DENSE = Kernel("sites/dense.h", f"js::to_dense(call, {_GRID}, in1_p, in1_shape0, in0_p, out0_shape0, out0_p);")
+_FROM_DENSE = Kernel("sites/dense.h", f"js::from_dense(call, {_GRID}, in1_p, in1_shape0, in0_p, out0_p);")
 _OCCUPIED = Kernel(
-    "common/dense.h", 'js::find_occupied(call, in0_p, in0_shape0, in0_shape1, call.number("volume"), out0_p);'
+    "sites/dense.h", 'js::find_occupied(call, in0_p, in0_shape0, in0_shape1, call.number("volume"), out0_p);'
 )
-_SITES = Kernel("common/dense.h", f"js::sites_of_cells(call, {_GRID}, in0_p, out0_shape0, out0_p);")
+_SITES = Kernel("sites/dense.h", f"js::sites_of_cells(call, {_GRID}, in0_p, out0_shape0, out0_p);")
 
 
 def _data(grid: Grid) -> dict[str, float]:

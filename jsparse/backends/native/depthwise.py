@@ -8,11 +8,11 @@ from jsparse.runtime.kernel import Kernel, absent
 import jittor as jt
 
 _FORWARD = Kernel(
-    "common/depthwise.h",
+    "conv/depthwise.h",
     f"js::depthwise(call, {TABLE}, in0_shape1, in0_p, in2_p, js::optional<in3_type>(in3), out0_p);",
 )
 _WEIGHT_GRAD = Kernel(
-    "common/depthwise.h", f"js::depthwise_weight_grad(call, {TABLE}, in0_shape1, in0_p, in2_p, out0_p);"
+    "conv/depthwise.h", f"js::depthwise_weight_grad(call, {TABLE}, in0_shape1, in0_p, in2_p, out0_p);"
 )
 
 

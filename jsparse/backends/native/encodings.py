@@ -1,4 +1,4 @@
-"""Encoding kernels. See csrc/common/basis.h and grid_encoding.h."""
+"""Encoding kernels. See csrc/fields/basis.h and grid_encoding.h."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ import jittor as jt
 
 _BASIS = """js::Basis{js::BasisKind(call.integer("kind")), call.integer("dims"), call.integer("terms"),
                       call.number("scale"), call.number("offset")}"""
-_BASIS_ENCODE = Kernel("common/basis.h", f"js::basis_encode(call, {_BASIS}, in0_p, in0_shape0, out0_p);")
-_BASIS_GRAD = Kernel("common/basis.h", f"js::basis_grad(call, {_BASIS}, in0_p, in1_p, in0_shape0, out0_p);")
+_BASIS_ENCODE = Kernel("fields/basis.h", f"js::basis_encode(call, {_BASIS}, in0_p, in0_shape0, out0_p);")
+_BASIS_GRAD = Kernel("fields/basis.h", f"js::basis_grad(call, {_BASIS}, in0_p, in1_p, in0_shape0, out0_p);")
 
 
 def _grid_kernel(statement: str) -> Kernel:
     return Kernel(
-        "common/grid_encoding.h",
+        "fields/grid_encoding.h",
         f"""js::with_grid(in0_shape1, in2->ptr<js::GridLevel>(), in1_p, in2_shape0, in1_shape1,
                 js::Interpolation(call.integer("interpolation")), [&](auto grid) {{ {statement}; }});""",
     )

@@ -1,4 +1,4 @@
-"""Loss kernels for neural fields. See csrc/common/field_loss.h."""
+"""Loss kernels for neural fields. See csrc/fields/field_loss.h."""
 
 from __future__ import annotations
 
@@ -7,8 +7,8 @@ from jsparse.runtime.kernel import Kernel
 import jittor as jt
 
 _LOSS = 'js::FieldLoss<in0_type>{js::LossKind(call.integer("kind")), in0_p, in1_p, in0_shape0, int(in0_shape1)}'
-_MEAN = Kernel("common/field_loss.h", f"js::field_loss(call, {_LOSS}, out0_p);")
-_GRAD = Kernel("common/field_loss.h", f"js::field_loss_grad(call, {_LOSS}, in2_p, out0_p);")
+_MEAN = Kernel("fields/field_loss.h", f"js::field_loss(call, {_LOSS}, out0_p);")
+_GRAD = Kernel("fields/field_loss.h", f"js::field_loss_grad(call, {_LOSS}, in2_p, out0_p);")
 
 
 def mean(kind: LossKind, predictions: jt.Var, targets: jt.Var) -> jt.Var:

@@ -1,4 +1,4 @@
-"""Farthest point sampling. See csrc/common/fps.h."""
+"""Farthest point sampling. See csrc/geometry/fps.h."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ from jsparse.backends.native.knn import CLOUD
 from jsparse.runtime.kernel import Kernel
 import jittor as jt
 
-_FPS = Kernel("common/fps.h", f'js::fps(call, {CLOUD}, in2_p, in2_p + call.integer("items"), out0_p);')
+_FPS = Kernel("geometry/fps.h", f'js::fps(call, {CLOUD}, in2_p, in2_p + call.integer("items"), out0_p);')
 
 
 def fps(points: jt.Var, ids: jt.Var, plan: jt.Var, total: int, largest: int) -> jt.Var:

@@ -9,11 +9,11 @@ KINDS = {"sum": 0, "mean": 1, "max": 2, "min": 3}
 _ITEMS = 'js::optional<int>(in1), js::optional<int>(in2), call.integer("items")'
 _KIND = 'js::Pooling(call.integer("kind"))'
 _FORWARD = Kernel(
-    "common/global_pool.h",
+    "layers/global_pool.h",
     f"js::global_pool(call, {{{_ITEMS}, in0_shape0}}, in0_shape1, {_KIND}, in0_p, out0_p, out1_p);",
 )
 _BACKWARD = Kernel(
-    "common/global_pool.h",
+    "layers/global_pool.h",
     f"""js::global_pool_grad(call, {{nullptr, in2_p, int(in0_shape0), out0_shape0}},
             {{js::optional<int>(in1), int(in1_shape1), int(in0_shape0)}}, in0_shape1, {_KIND},
             in0_p, in3_p, out0_p);""",

@@ -5,9 +5,9 @@ from __future__ import annotations
 from jsparse.runtime.kernel import Kernel, absent
 import jittor as jt
 
-_SPHASH = Kernel("common/hash.h", "js::sphash(call, in0_p, in0_shape0, js::optional<int>(in1), out0_shape0, out0_p);")
-_SPQUERY = Kernel("common/hash.h", "js::spquery(call, in0_p, in0_shape0, in1_p, in1_shape0, out0_p);")
-_SPCOUNT = Kernel("common/hash.h", "js::spcount(call, in0_p, in0_shape0, out0_p, out0_shape0);")
+_SPHASH = Kernel("sites/hash.h", "js::sphash(call, in0_p, in0_shape0, js::optional<int>(in1), out0_shape0, out0_p);")
+_SPQUERY = Kernel("sites/hash.h", "js::spquery(call, in0_p, in0_shape0, in1_p, in1_shape0, out0_p);")
+_SPCOUNT = Kernel("sites/hash.h", "js::spcount(call, in0_p, in0_shape0, out0_p, out0_shape0);")
 
 
 def sphash(indices: jt.Var, offsets: jt.Var | None) -> jt.Var:

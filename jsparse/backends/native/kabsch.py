@@ -1,4 +1,4 @@
-"""Rigid alignment. `pairs` is x and y `[B, N, D]`, and weights `[B, N]` or absent. See csrc/common/kabsch.h."""
+"""Rigid alignment. `pairs` is x and y `[B, N, D]`, and weights `[B, N]` or absent. See csrc/linalg/kabsch.h."""
 
 from __future__ import annotations
 
@@ -6,9 +6,9 @@ from jsparse.runtime.kernel import Kernel, absent
 import jittor as jt
 
 _PAIRS = "js::PointPairs<in0_type>{in0_p, in1_p, js::optional<in0_type>(in2), in0_shape0, in0_shape1}"
-_KABSCH = Kernel("common/kabsch.h", f"js::kabsch<$>(call, {_PAIRS}, out0_p, out1_p, out2_p);")
+_KABSCH = Kernel("linalg/kabsch.h", f"js::kabsch<$>(call, {_PAIRS}, out0_p, out1_p, out2_p);")
 _GRAD = Kernel(
-    "common/kabsch.h",
+    "linalg/kabsch.h",
     f"""js::kabsch_grad<$>(call, {_PAIRS}, in3_p, js::optional<in0_type>(in4), js::optional<in0_type>(in5),
                            out0_p, out1_p, js::optional<in0_type>(out2));""",
 )

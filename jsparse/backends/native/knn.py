@@ -1,4 +1,4 @@
-"""Neighbour search. See csrc/common/knn.h and edges.h."""
+"""Neighbour search. See csrc/geometry/knn.h and edges.h."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ import jittor as jt
 CLOUD = """js::Cloud<in0_type>{in0_p, in0_shape0, int(in0_shape1), js::optional<int>(in1), call.integer("items"),
                                 call.integer("largest")}"""
 _KNN = Kernel(
-    "common/knn.h",
+    "geometry/knn.h",
     f"""js::knn(call, {CLOUD}, {CLOUD.replace("in0", "in2").replace("in1", "in3")},
                 {{out0_p, int(out0_shape1), call.number("radius"), call.flag("cosine"), call.flag("skip_self")}});""",
 )
-_COUNT = Kernel("common/edges.h", "js::count_edges(call, in0_p, in0_shape0, in0_shape1, out1_p, out0_p);")
+_COUNT = Kernel("geometry/edges.h", "js::count_edges(call, in0_p, in0_shape0, in0_shape1, out1_p, out0_p);")
 _LIST = Kernel(
-    "common/edges.h",
+    "geometry/edges.h",
     """js::list_edges(call, in0_p, in0_shape0, in0_shape1, in1_p, out0_p + (call.flag("flipped") ? out0_shape1 : 0),
                       out0_p + (call.flag("flipped") ? 0 : out0_shape1));""",
 )

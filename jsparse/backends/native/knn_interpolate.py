@@ -1,13 +1,13 @@
-"""Inverse-distance weights. See csrc/common/knn_interpolate.h."""
+"""Inverse-distance weights. See csrc/geometry/knn_interpolate.h."""
 
 from __future__ import annotations
 
 from jsparse.runtime.kernel import Kernel
 import jittor as jt
 
-_JOB = "js::Interpolation<in0_type>{in0_p, in1_p, in2_p, in2_shape0, int(in2_shape1), int(in0_shape1)}"
-_WEIGHTS = Kernel("common/knn_interpolate.h", f"js::interpolation_weights(call, {_JOB}, out0_p);")
-_GRAD = Kernel("common/knn_interpolate.h", f"js::interpolation_grad(call, {_JOB}, in3_p, in4_p, out0_p, out1_p);")
+_JOB = "js::InverseDistances<in0_type>{in0_p, in1_p, in2_p, in2_shape0, int(in2_shape1), int(in0_shape1)}"
+_WEIGHTS = Kernel("geometry/knn_interpolate.h", f"js::interpolation_weights(call, {_JOB}, out0_p);")
+_GRAD = Kernel("geometry/knn_interpolate.h", f"js::interpolation_grad(call, {_JOB}, in3_p, in4_p, out0_p, out1_p);")
 
 
 def weights(x: jt.Var, y: jt.Var, table: jt.Var) -> jt.Var:

@@ -1,4 +1,4 @@
-"""Activations, and the fused perceptron of the GPU. See csrc/common/activation.h, csrc/cuda/mlp.cuh and field.cuh."""
+"""Activations, and the fused perceptron of the GPU. See csrc/layers/activation.h, csrc/fields/mlp.cuh and field.cuh."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ MAX_FUSED_COLUMNS = 128
 MAX_FUSED_HIDDEN = 15
 
 _ACTIVATE = Kernel(
-    "common/activation.h",
+    "layers/activation.h",
     """js::apply_activation(call, js::Activation(call.integer("kind")), in0_p, js::optional<in0_type>(in1), in0->num,
                             out0_p);""",
 )
@@ -21,14 +21,14 @@ _NET = """$
     Net net;
     for (int i = 0; i < Net::kLayers; ++i) net.weights[i] = js::param(_inputs[_inputs.size() - Net::kLayers + i]);"""
 _FORWARD = Kernel(
-    "cuda/mlp.cuh",
+    "fields/mlp.cuh",
     _NET + "js::mlp_forward(call, net, in0_p, in0_shape1, in0_shape0, out0_p);",
 )
 _FIELD = Kernel(
-    "cuda/field.cuh", _NET + "js::field_forward(call, net, encoding, in0_p, in0_shape1, in0_shape0, out0_p);"
+    "fields/field.cuh", _NET + "js::field_forward(call, net, encoding, in0_p, in0_shape1, in0_shape0, out0_p);"
 )
 _BACKWARD = Kernel(
-    "cuda/mlp_grad.cuh",
+    "fields/mlp_grad.cuh",
     _NET
     + """decltype(net.weights) grads;
     for (int i = 0; i < Net::kLayers; ++i) grads[i] = js::param(_outputs[1 + i]);

@@ -1,4 +1,4 @@
-"""Normalization kernels. See csrc/common/norm.h."""
+"""Normalization kernels. See csrc/layers/norm.h."""
 
 from __future__ import annotations
 
@@ -13,13 +13,13 @@ _NORM = """js::Norm<in0_type>{
     call.integer("group"), call.flag("fixed"), in0_p, STATS, js::param(in1), js::param(in2),
     float(call.number("slope"))}"""
 _FORWARD = Kernel(
-    "common/norm.h",
+    "layers/norm.h",
     f"""js::normalize(call, {_NORM.replace("STATS", "out1_p")}, call.number("eps"),
             {{js::param(in5), js::param(in6), js::param(out2), js::param(out3), call.number("momentum")}},
             js::optional<in0_type>(in7), out0_p);""",
 )
 _BACKWARD = Kernel(
-    "common/norm_grad.h",
+    "layers/norm_grad.h",
     f"""js::norm_grad<in0_type>(call, {{{_NORM.replace("STATS", "in5_p")}, in6_p, js::optional<in0_type>(in7), out0_p,
             js::optional<in0_type>(out1), js::param(out2), js::param(out3)}});""",
 )

@@ -1,4 +1,4 @@
-"""Surface normals from a table of neighbours. See csrc/common/normals.h."""
+"""Surface normals from a table of neighbours. See csrc/linalg/normals.h."""
 
 from __future__ import annotations
 
@@ -7,10 +7,10 @@ import jittor as jt
 
 _NEAR = "js::Neighbourhoods<$, in0_type>{in0_p, in1_p, in1_shape0, int(in1_shape1)}"
 _NORMALS = Kernel(
-    "common/normals.h",
+    "linalg/normals.h",
     f'js::estimate_normals(call, {_NEAR}, call.array<$, double>("viewpoint"), out0_p, out1_p, out2_p);',
 )
-_GRAD = Kernel("common/normals.h", f"js::normals_grad(call, {_NEAR}, in2_p, in3_p, in4_p, in5_p, out0_p);")
+_GRAD = Kernel("linalg/normals.h", f"js::normals_grad(call, {_NEAR}, in2_p, in3_p, in4_p, in5_p, out0_p);")
 
 
 def estimate_normals(points: jt.Var, table: jt.Var, viewpoint: tuple[float, ...]) -> list[jt.Var]:

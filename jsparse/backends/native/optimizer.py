@@ -1,4 +1,4 @@
-"""Optimizer kernels. See csrc/common/optimizer.h."""
+"""Optimizer kernels. See csrc/optim/optimizer.h."""
 
 from __future__ import annotations
 
@@ -24,24 +24,24 @@ STEP = """
     js::step(call, rule, slots, js::collect(n, [&](int i) { return int64_t(_inputs[i]->num); }),
              js::optional<js::LossScale>(_inputs.back()));"""
 SGD = Kernel(
-    "common/optimizer.h",
+    "optim/optimizer.h",
     """js::Sgd rule{call.number("rate"), call.number("decay"), call.number("momentum"), call.number("dampening"),
                     call.flag("nesterov")};"""
     + STEP,
 )
 ADAM = Kernel(
-    "common/optimizer.h",
+    "optim/optimizer.h",
     """js::Adam rule{call.number("rate"), call.number("decay"), call.number("beta1"), call.number("beta2"),
                      call.number("eps"), call.number("steps"), call.flag("decoupled")};"""
     + STEP,
 )
 _FIND_OVERFLOW = Kernel(
-    "common/optimizer.h",
+    "optim/optimizer.h",
     """js::find_overflow(call, js::collect(_inputs.size(), [&](int i) { return js::param(_inputs[i]); }),
            js::collect(_inputs.size(), [&](int i) { return int64_t(_inputs[i]->num); }), out0->ptr<int>());""",
 )
 _ADJUST_SCALE = Kernel(
-    "common/optimizer.h",
+    "optim/optimizer.h",
     """js::adjust_scale(call, in0->ptr<js::LossScale>(), in1->ptr<int>(), in1_shape0, call.integer("interval"),
                         out0->ptr<js::LossScale>());""",
 )

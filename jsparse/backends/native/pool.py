@@ -8,8 +8,8 @@ import jittor as jt
 
 TABLE = 'js::Table{in1_p, int(in1_shape0), in1_shape1, call.flag("flipped")}'
 _ARGUMENTS = f'call, {TABLE}, in0_shape1, js::Pooling(call.integer("kind")), in0_p'
-_FORWARD = Kernel("common/pool.h", f"js::pool({_ARGUMENTS}, out0_p, {{out1_p, js::optional<int16_t>(out2)}});")
-_BACKWARD = Kernel("common/pool.h", f"js::pool_grad({_ARGUMENTS}, {{in2_p, in3_p}}, out0_p);")
+_FORWARD = Kernel("layers/pool.h", f"js::pool({_ARGUMENTS}, out0_p, {{out1_p, js::optional<int16_t>(out2)}});")
+_BACKWARD = Kernel("layers/pool.h", f"js::pool_grad({_ARGUMENTS}, {{in2_p, in3_p}}, out0_p);")
 
 
 def pool(x: jt.Var, table: jt.Var, flipped: bool, kind: str, for_gradient: bool) -> list[jt.Var]:

@@ -9,17 +9,17 @@ from jsparse.runtime.kernel import Kernel, absent
 import jittor as jt
 
 _GROUP = Kernel(
-    "common/quantize.h", f"js::group_points<$>(call, in0_p, in0_shape0, {PACKING}, out1_p, out2_p, out3_p, out0_p);"
+    "sites/quantize.h", f"js::group_points<$>(call, in0_p, in0_shape0, {PACKING}, out1_p, out2_p, out3_p, out0_p);"
 )
 _DESCRIBE = Kernel(
-    "common/quantize.h",
+    "sites/quantize.h",
     "js::describe_voxels(call, in0_p, in0_shape1, in1_p, in2_p, out0_shape0, out0_shape1, out0_p, out1_p, out2_p);",
 )
 _GROUP_EQUAL = Kernel(
-    "common/unique.h", "js::group_equal_rows(call, in0_p, in0_shape0, in0_shape1, out1_p, out2_p, out3_p, out0_p);"
+    "sites/unique.h", "js::group_equal_rows(call, in0_p, in0_shape0, in0_shape1, out1_p, out2_p, out3_p, out0_p);"
 )
 _MERGE = Kernel(
-    "common/quantize.h",
+    "sites/quantize.h",
     'js::merge_points(call, in0_p, in0_shape1, in1_p, in2_p, out0_shape0, call.flag("mean"), out0_p);',
 )
 

@@ -9,10 +9,10 @@ import jittor as jt
 _NORM = """js::RowNorm<in0_type>{in0_shape0, int(in0_shape1), call.flag("centred"), in0_p, js::optional<in1_type>(in1),
     js::optional<in2_type>(in2), STATS}"""
 _FORWARD = Kernel(
-    "common/row_norm.h", f'js::row_norm(call, {_NORM.replace("STATS", "out1_p")}, call.number("eps"), out0_p);'
+    "layers/row_norm.h", f'js::row_norm(call, {_NORM.replace("STATS", "out1_p")}, call.number("eps"), out0_p);'
 )
 _BACKWARD = Kernel(
-    "common/row_norm.h",
+    "layers/row_norm.h",
     f"""js::row_norm_grad(call, {_NORM.replace("STATS", "in3_p")}, in4_p, out0_p, js::optional<out1_type>(out1),
                           js::optional<out2_type>(out2));""",
 )

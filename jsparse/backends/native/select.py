@@ -6,11 +6,11 @@ from jsparse.runtime import graph
 from jsparse.runtime.kernel import Kernel
 import jittor as jt
 
-_SELECT = Kernel("common/select.h", "js::select_rows(call, in0_p, in0->num, out1_p, out0_p);")
+_SELECT = Kernel("sites/select.h", "js::select_rows(call, in0_p, in0->num, out1_p, out0_p);")
 _TAKE = Kernel(
-    "common/select.h", "js::take_rows(call, in0_p, in0_shape0, in0_shape1 * in0->dsize(), in1_p, out0_shape0, out0_p);"
+    "sites/select.h", "js::take_rows(call, in0_p, in0_shape0, in0_shape1 * in0->dsize(), in1_p, out0_shape0, out0_p);"
 )
-_TO_ROWS = Kernel("common/select.h", "js::to_rows(call, in0_p, out0->num, out0_p);")
+_TO_ROWS = Kernel("sites/select.h", "js::to_rows(call, in0_p, out0->num, out0_p);")
 
 
 def select_rows(mask: jt.Var) -> jt.Var:

@@ -14,38 +14,38 @@ import jittor as jt
 PACKING = 'js::Packing<$>{call.array<$>("low"), call.array<$>("step"), call.array<$>("bits")}'
 
 _TO_SITES = Kernel(
-    "common/survey.h",
+    "sites/survey.h",
     'js::to_sites<$>(call, in0_p, in0_shape0, in0_shape1, call.array<$ - 1, double>("size"), out0_p);',
 )
 _SURVEY = Kernel(
-    "common/survey.h",
+    "sites/survey.h",
     """js::survey<$>(call, {in0_p, in0_shape0, out1_p, out1_shape0}, in0_shape0, call.array<$ - 1>("stride"),
                      out0_p);""",
 )
-_LOOKUP = Kernel("common/lookup.h", "js::build_lookup<$>(call, {in0_p, in0_shape0, out0_p, out0_shape0}, in0_shape0);")
+_LOOKUP = Kernel("sites/lookup.h", "js::build_lookup<$>(call, {in0_p, in0_shape0, out0_p, out0_shape0}, in0_shape0);")
 _NEIGHBOURS = Kernel(
-    "common/neighbours.h",
+    "sites/neighbours.h",
     """js::neighbours<$>(call, {in0_p, in0_shape0, in1_p, in1_shape0}, in2_p, in2_shape0, in3_p, in3_shape0,
                          call.flag("mirrored"), out0_p);""",
 )
-_INVERT = Kernel("common/neighbours.h", "js::invert(call, in0_p, in0_shape0, in0_shape1, out0_p, out0_shape1);")
+_INVERT = Kernel("sites/neighbours.h", "js::invert(call, in0_p, in0_shape0, in0_shape1, out0_p, out0_shape1);")
 _DOWNSAMPLE = Kernel(
-    "common/downsample.h",
+    "sites/downsample.h",
     f"""js::Window<$> window{{}};
         if (call.flag("reach")) window = {{call.array<$ - 1>("first"), call.array<$ - 1>("spacing"),
                                            call.array<$ - 1>("size"), call.array<$ - 1>("choices")}};
         js::downsample<$>(call, in0_p, in0_shape0, {PACKING}, call.array<$>("high"), call.flag("reach"), window,
                           out1_p, out0_p);""",
 )
-_UNPACK = Kernel("common/downsample.h", f"js::unpack_sites<$>(call, in0_p, out0_shape0, {PACKING}, out0_p);")
+_UNPACK = Kernel("sites/downsample.h", f"js::unpack_sites<$>(call, in0_p, out0_shape0, {PACKING}, out0_p);")
 _GROUP_ITEMS = Kernel(
-    "common/items.h",
+    "core/items.h",
     """js::group_items(call, {in0_p, int(in0_shape1), int(out0_shape0) - 1}, in0_shape0, js::optional<int>(out1),
                        out0_p);""",
 )
 
 _CURVE_ORDER = Kernel(
-    "common/curve.h",
+    "sites/curve.h",
     """js::curve_order<$>(call, in0_p, in0_shape0, call.integer("items"), call.array<$ - 1>("step"),
                           call.array<$ - 1>("axes"), call.integer("levels"), call.flag("hilbert"), out0_p);""",
 )
@@ -127,7 +127,7 @@ def group_items(indices: jt.Var, items: int, grouped: bool) -> tuple[jt.Var, jt.
 def curve_order(
     indices: jt.Var, items: int, step: tuple[int, ...], axes: tuple[int, ...], levels: int, hilbert: bool
 ) -> jt.Var:
-    """The rows by item, and then along a Morton or Hilbert curve. See csrc/common/curve.h."""
+    """The rows by item, and then along a Morton or Hilbert curve. See csrc/sites/curve.h."""
     rows, width = indices.shape
     data = {**_per_axis("step", step), **_per_axis("axes", axes), "items": items, "levels": levels}
     return _CURVE_ORDER([(rows,)], ["int32"], [indices], {**data, "hilbert": int(hilbert)}, width)[0]

@@ -1,4 +1,4 @@
-"""Kernels for a sparse matrix times a dense one. See csrc/common/spmm.h."""
+"""Kernels for a sparse matrix times a dense one. See csrc/linalg/spmm.h."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ import jittor as jt
 
 _X = "js::Dense<in0_type>{in0_p, in0_shape0, int(in0_shape1)}"
 _PRODUCT = Kernel(
-    "common/spmm.h",
+    "linalg/spmm.h",
     f"js::spmm(call, {{js::optional<int>(in1), in2_p, int(out0_shape0), in4_shape0}}, in3_p, in4_p, {_X}, out0_p);",
 )
 _WEIGHT_GRAD = Kernel(
-    "common/spmm.h",
+    "linalg/spmm.h",
     f"js::spmm_weight_grad(call, in2_p, in3_p, out0_shape0, {_X}, {_X.replace('in0', 'in1')}, out0_p);",
 )
 

@@ -1,4 +1,4 @@
-"""SVD kernels, on `[B, m, n]` matrices. See csrc/common/svd.h and svd_grad.h."""
+"""SVD kernels, on `[B, m, n]` matrices. See csrc/linalg/svd.h and svd_grad.h."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ from jsparse.runtime.kernel import Kernel, absent
 import jittor as jt
 
 _SVD = Kernel(
-    "common/svd.h",
+    "linalg/svd.h",
     "js::svd<in0_type>(call, in0_p, {out0_p, out1_p, out2_p, in0_shape0, int(in0_shape1), int(in0_shape2)});",
 )
 _GRAD = Kernel(
-    "common/svd_grad.h",
+    "linalg/svd_grad.h",
     """js::svd_grad<in0_type>(call, {in0_p, in1_p, in2_p, in0_shape0, int(in0_shape1), int(in2_shape1)},
            js::optional<in0_type>(in3), js::optional<in0_type>(in4), js::optional<in0_type>(in5), out0_p);""",
 )

@@ -1,4 +1,4 @@
-"""Tridiagonal kernels. See csrc/common/tridiagonal.h."""
+"""Tridiagonal kernels. See csrc/linalg/tridiagonal.h."""
 
 from __future__ import annotations
 
@@ -6,12 +6,12 @@ from jsparse.runtime.kernel import Kernel
 import jittor as jt
 
 _SOLVE = Kernel(
-    "common/tridiagonal.h",
+    "linalg/tridiagonal.h",
     """js::solve_tridiagonal(call, in0_p, in1_p, in2_p, in3_shape0, call.flag("transposed"), call.flag("pivoting"),
                              in3_p, in3_shape1, out0_p);""",
 )
 _GRAD = Kernel(
-    "common/tridiagonal.h",
+    "linalg/tridiagonal.h",
     "js::tridiagonal_grad<in0_type>(call, in0_p, in1_p, in0_shape0, in0_shape1, {{out0_p, out1_p, out2_p}});",
 )
 

@@ -1,4 +1,4 @@
-"""Further optimizer kernels. See csrc/common/update_rules.h."""
+"""Further optimizer kernels. See csrc/optim/update_rules.h."""
 
 from __future__ import annotations
 
@@ -9,20 +9,20 @@ import jittor as jt
 
 _SHRINK = '{call.number("relative"), call.number("absolute")}'
 ADABOUND = Kernel(
-    "common/update_rules.h",
+    "optim/update_rules.h",
     f"""js::AdaBound rule{{call.number("rate"), call.number("decay"), call.number("beta1"), call.number("beta2"),
         call.number("eps"), call.number("steps"), {_SHRINK}, call.flag("bounded"), call.flag("lazy")}};"""
     + STEP,
 )
 NOVOGRAD = Kernel(
-    "common/update_rules.h",
+    "optim/update_rules.h",
     f"""js::Novograd rule{{call.number("rate"), call.number("beta1"), call.number("beta2"), call.number("eps"),
                            {_SHRINK}}};
     js::novograd_step<in0_type>(call, rule, {{in0_p, in1_p, {{in2_p, in3_p}}, out2_p, {{out0_p, out1_p}}}}, in0->num,
                                 js::optional<js::LossScale>(in4));""",
 )
 _BLEND = Kernel(
-    "common/update_rules.h",
+    "optim/update_rules.h",
     """js::blend<in0_type>(call, {{in0_p, in1_p, in2_p}}, call.array<3, in0_type>("weight"), in0->num, out0_p);""",
 )
 

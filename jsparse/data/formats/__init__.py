@@ -1,1 +1,1 @@
-"""One module per file format. Readers give `Fields`, and raise `ValueError` for a bad file."""
+"""One module per file format. Readers give `Attributes`, and raise `ValueError` for a bad file."""

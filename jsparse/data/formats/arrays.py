@@ -12,8 +12,8 @@ from typing import BinaryIO
 import numpy as np
 
 from jsparse.data.cloud import PointCloud, numbers
+from jsparse.data.formats.attributes import ASK_FOR_COLUMNS, Attributes, find_attributes, from_columns, warn_of_unread
 from jsparse.data.formats.damage import BoundedFile, check_room, library_errors
-from jsparse.data.formats.fields import ASK_FOR_COLUMNS, Fields, find_fields, from_columns, warn_of_unread
 from jsparse.data.formats.unnamed import guess_names
 
 _KEYS = {
@@ -43,7 +43,7 @@ def parse_npy(raw: bytes) -> np.ndarray:
     return array.reshape(shape, order="F" if fortran_order else "C")
 
 
-def _from_rows(path: Path, array: np.ndarray, columns: list[str] | None) -> Fields:
+def _from_rows(path: Path, array: np.ndarray, columns: list[str] | None) -> Attributes:
     if array.dtype.names and array.ndim == 1:
         names = array.dtype.names
         fields = from_columns(columns or names, [array[name] for name in names])
@@ -60,17 +60,17 @@ def _from_rows(path: Path, array: np.ndarray, columns: list[str] | None) -> Fiel
 def _find_keys(names: Iterable[str]) -> dict[str, str]:
     """The name of the array for each field. Those of one value a point may also be spelled as a column is."""
     names = list(names)
-    keys = {field: names[places[0]] for field, places in find_fields(names).items() if len(places) == 1}
+    keys = {field: names[places[0]] for field, places in find_attributes(names).items() if len(places) == 1}
     return {**keys, **{field: key for field, spellings in _KEYS.items() for key in spellings[::-1] if key in names}}
 
 
-def _from_arrays(path: Path, names: list[str], load: Callable[[str], bytes], columns: list[str] | None) -> Fields:
+def _from_arrays(path: Path, names: list[str], load: Callable[[str], bytes], columns: list[str] | None) -> Attributes:
     """Loads only the arrays that have a use."""
     keys = _find_keys(names)
     if len(names) == 1 and not keys:
         keys = {"xyz": names[0]}
     fields = {field: parse_npy(load(key)) for field, key in keys.items()}
-    for field, places in find_fields(names).items():  # perhaps an array per column
+    for field, places in find_attributes(names).items():  # perhaps an array per column
         if field not in fields:
             parts = [parse_npy(load(names[place])) for place in places]
             if any(part.shape != parts[0].shape or part.ndim != 1 for part in parts):
@@ -96,12 +96,12 @@ def is_scan_folder(folder: Path) -> bool:
     return "xyz" in keys and (len(keys) > 1 or keys["xyz"] == _POINTCEPT_POSITIONS)
 
 
-def read_folder(folder: Path, columns: list[str] | None) -> Fields:
+def read_folder(folder: Path, columns: list[str] | None) -> Attributes:
     files = _arrays_in(folder)
     return _from_arrays(folder, list(files), lambda name: files[name].read_bytes(), columns)
 
 
-def read(path: Path, columns: list[str] | None) -> Fields:
+def read(path: Path, columns: list[str] | None) -> Attributes:
     if path.suffix.lower() == ".npy":
         held = _find_keys([path.stem.lower()]).keys() - {"xyz"}
         if held and not columns and is_scan_folder(path.parent):

@@ -13,8 +13,8 @@ import numpy as np
 
 from jsparse.data.colors import UNIT, color_range
 from jsparse.data.extras import require
+from jsparse.data.formats.attributes import Attributes, find_attributes, join_parts
 from jsparse.data.formats.damage import library_errors
-from jsparse.data.formats.fields import Fields, find_fields, join_parts
 
 _CARTESIAN = ("cartesianX", "cartesianY", "cartesianZ")
 _SPHERICAL = ("sphericalRange", "sphericalAzimuth", "sphericalElevation")
@@ -66,13 +66,13 @@ def _unit_colors(scan: Any, colors: np.ndarray) -> np.ndarray:
     return np.minimum(colors / color_range(colors), UNIT)
 
 
-def _read_scan(pye57: Any, file: Any, scan: Any) -> Fields:
+def _read_scan(pye57: Any, file: Any, scan: Any) -> Attributes:
     stored = pye57.ScanHeader(scan).point_fields
     axes, state = (
         (_CARTESIAN, "cartesianInvalidState") if _CARTESIAN[0] in stored else (_SPHERICAL, "sphericalInvalidState")
     )
     # An extension's fields have a prefix, as in nor:normalX.
-    places = find_fields(name.rpartition(":")[2] for name in stored)
+    places = find_attributes(name.rpartition(":")[2] for name in stored)
     groups = {**{field: [stored[place] for place in group] for field, group in places.items()}, "xyz": list(axes)}
     flags = {field: flag for field, flag in {**_INVALID, "xyz": state}.items() if flag in stored and field in groups}
     names = [name for group in groups.values() for name in group] + list(flags.values())
@@ -92,7 +92,7 @@ def _read_scan(pye57: Any, file: Any, scan: Any) -> Fields:
     return fields
 
 
-def read(path: Path) -> Fields:
+def read(path: Path) -> Attributes:
     pye57 = require("pye57", "Reading E57")
     with library_errors("E57"):
         file = pye57.libe57.ImageFile(str(path), "r")

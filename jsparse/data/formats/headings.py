@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-from jsparse.data.formats.fields import ASK_FOR_COLUMNS, UNIT, find_parts, has_positions
+from jsparse.data.formats.attributes import ASK_FOR_COLUMNS, UNIT, find_parts, has_positions
 from jsparse.data.formats.text import Line, is_comment, is_number, quote, split_cells
 
 _DELIMITERS = (";", "|", "\t", ",")

@@ -11,8 +11,8 @@ import numpy as np
 
 from jsparse.data.cloud import ATTRIBUTES, PointCloud
 from jsparse.data.colors import BYTE, WORD, color_range, in_levels
+from jsparse.data.formats.attributes import PARTS, Attributes, find_attributes, is_blank, with_unlabelled
 from jsparse.data.formats.damage import library_errors
-from jsparse.data.formats.fields import PARTS, Fields, find_fields, is_blank, with_unlabelled
 from jsparse.data.formats.las_file import LasFile
 
 _STANDARD = {
@@ -54,7 +54,7 @@ def _find_dimensions(view: Any) -> dict[str, tuple[str, ...]]:
     standard = set(view.point_format.standard_dimension_names)
     extras = [dimension.name for dimension in view.point_format.extra_dimensions if dimension.num_elements == 1]
     extras.sort(key=lambda name: not any(name in names for names in _EXTRA.values()))  # among equals, ours are newest
-    spelled = {field: tuple(extras[place] for place in places) for field, places in find_fields(extras).items()}
+    spelled = {field: tuple(extras[place] for place in places) for field, places in find_attributes(extras).items()}
     found = {}
     for field in ATTRIBUTES:
         present = field in _STANDARD and standard.issuperset(_STANDARD[field])
@@ -67,7 +67,7 @@ def _find_dimensions(view: Any) -> dict[str, tuple[str, ...]]:
     return found
 
 
-def read(path: Path) -> Fields:
+def read(path: Path) -> Attributes:
     file = LasFile.read(path)
     with library_errors("LAS"):
         view = file.view()

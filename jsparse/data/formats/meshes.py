@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 
 from jsparse.data.extras import require
+from jsparse.data.formats.attributes import Attributes, join_parts
 from jsparse.data.formats.damage import check_room, library_errors
-from jsparse.data.formats.fields import Fields, join_parts
 from jsparse.data.formats.text import lines_of, number_rows, wide_encoding
 
 SUFFIXES = (".stl", ".glb", ".gltf", ".3mf", ".dae")
@@ -25,7 +25,7 @@ _GLB_HEADER = struct.Struct("<12xI4x")  # ends with the length and the type of t
 _PACKED_GEOMETRY = ("draco", "meshopt", "mesh_quantization")  # within the names of glTF's extensions
 
 
-def _text_stl(raw: bytes) -> Fields:
+def _text_stl(raw: bytes) -> Attributes:
     """trimesh stops at a number that it can't parse, and at a solid that is cut short, without a word."""
     lines = lines_of(raw)
     keywords = [text.split()[0].lower() for _, text in lines]
@@ -67,7 +67,7 @@ def _check_gltf(raw: bytes, binary: bool) -> None:
     check_room(f"{rows} values in an accessor with no buffer", rows, max(stored, len(raw)), "vertices")
 
 
-def _placed(mesh: dict[str, Any], matrix: np.ndarray) -> Fields:
+def _placed(mesh: dict[str, Any], matrix: np.ndarray) -> Attributes:
     fields = {"xyz": np.asarray(mesh["vertices"])}
     for field, key in (("faces", "faces"), ("normals", "vertex_normals"), ("colors", "vertex_colors")):
         if mesh.get(key) is not None:
@@ -88,7 +88,7 @@ def _placed(mesh: dict[str, Any], matrix: np.ndarray) -> Fields:
     return fields
 
 
-def _parts(trimesh: Any, loaded: dict[str, Any]) -> list[Fields]:
+def _parts(trimesh: Any, loaded: dict[str, Any]) -> list[Attributes]:
     meshes = loaded.get("geometry", {"only": loaded})
     if not loaded.get("graph"):
         return [_placed(mesh, np.eye(4)) for mesh in meshes.values()]
@@ -100,7 +100,7 @@ def _parts(trimesh: Any, loaded: dict[str, Any]) -> list[Fields]:
     return [_placed(meshes[name], matrix) for matrix, name in map(graph.get, nodes)]
 
 
-def read(path: Path) -> Fields:
+def read(path: Path) -> Attributes:
     suffix, raw = path.suffix.lower(), path.read_bytes()
     kind = suffix[1:]
     if suffix == ".stl":  # binary files may start with "solid" too

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jsparse.data.formats.fields import Fields
+from jsparse.data.formats.attributes import Attributes
 from jsparse.data.formats.text import Line, is_count, lines_of, number_rows, padded_rows, quote
 from jsparse.data.mesh import triangulate
 
@@ -39,7 +39,7 @@ def _vertex_rows(vertices: list[Line]) -> np.ndarray:
     return number_rows(vertices, max(3, *widths))
 
 
-def read(path: Path) -> Fields:
+def read(path: Path) -> Attributes:
     vertices: list[Line] = []
     normals: list[Line] = []
     polygons: list[list[int]] = []

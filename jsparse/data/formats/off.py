@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from jsparse.data.formats.attributes import Attributes
 from jsparse.data.formats.damage import check_room
-from jsparse.data.formats.fields import Fields
 from jsparse.data.formats.text import Line, is_count, lines_of, number_rows, plain_numbers, quote
 from jsparse.data.mesh import triangulate
 
@@ -27,7 +27,7 @@ def _polygons(lines: Sequence[Line]) -> Any:
     return polygons
 
 
-def read(path: Path) -> Fields:
+def read(path: Path) -> Attributes:
     lines = lines_of(path.read_bytes(), "#")
     # The counts may share the keyword's line, and in ModelNet they may touch it: "OFF3514 3546 0".
     matches = (re.fullmatch(r"\s*(?:ST)?(C?N?|NC)OFF([\d\s]*)", text.upper()) for _, text in lines[:20])

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from jsparse.data.extras import require
+from jsparse.data.formats.attributes import Attributes, from_properties
 from jsparse.data.formats.damage import check_room, library_errors
-from jsparse.data.formats.fields import Fields, from_properties
 from jsparse.data.formats.text import Line, decode, is_count, lines_of, number_rows, quote, wide_encoding
 
 _TYPES = {"f4", "f8", *(kind + size for kind in "iu" for size in "1248")}
@@ -112,7 +112,7 @@ def _fields(header: dict[str, list[str]]) -> list[_Field]:
     return fields
 
 
-def read(path: Path, columns: list[str] | None) -> Fields:
+def read(path: Path, columns: list[str] | None) -> Attributes:
     raw = path.read_bytes()
     if wide_encoding(raw):
         raw = decode(raw).encode()

@@ -15,8 +15,8 @@ import numpy as np
 
 from jsparse.data.cloud import PointCloud
 from jsparse.data.extras import require
+from jsparse.data.formats.attributes import PARTS, Attributes, from_properties
 from jsparse.data.formats.damage import BoundedFile, check_room, library_errors
-from jsparse.data.formats.fields import PARTS, Fields, from_properties
 from jsparse.data.formats.ply_header import Element, Header, parse_header, size_of
 from jsparse.data.formats.text import decode, lines_of, wide_encoding
 from jsparse.data.mesh import triangulate
@@ -146,7 +146,7 @@ def _read_rows(plyfile: Any, path: Path, file: BinaryIO, header: Header) -> _Row
     return _read_text(plyfile, path, header) if header.is_text else _read_binary(plyfile, path, file, header)
 
 
-def read(path: Path, columns: list[str] | None) -> Fields:
+def read(path: Path, columns: list[str] | None) -> Attributes:
     plyfile = require("plyfile", "Reading PLY")
     with open(path, "rb") as file:
         start = file.read(_LONGEST_HEADER)

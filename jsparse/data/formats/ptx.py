@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from jsparse.data.formats.attributes import Attributes, from_columns, join_parts
 from jsparse.data.formats.damage import check_room
-from jsparse.data.formats.fields import Fields, from_columns, join_parts
 from jsparse.data.formats.text import Line, is_count, lines_of, number_rows, padded_rows, quote
 
 _HEADER_LINES = 10
@@ -25,7 +25,7 @@ def _count(line: Line, what: str) -> int:
     return int(line[1])
 
 
-def _scan(header: Sequence[Line], body: Sequence[Line]) -> Fields:
+def _scan(header: Sequence[Line], body: Sequence[Line]) -> Attributes:
     number_rows(header[2:6], 3)  # only checked: the pose says it all
     pose = number_rows(header[6:], 4)
     if not np.allclose(pose[:, 3], [0, 0, 0, 1], rtol=0, atol=1e-6):
@@ -39,9 +39,9 @@ def _scan(header: Sequence[Line], body: Sequence[Line]) -> Fields:
     return fields
 
 
-def read(path: Path) -> Fields:
+def read(path: Path) -> Attributes:
     lines = lines_of(path.read_bytes(), "#")
-    scans: list[Fields] = []
+    scans: list[Attributes] = []
     start = next((place for place, (_, text) in enumerate(lines) if text.lstrip()[0].isdigit()), 0)  # below any title
     while start < len(lines) or not scans:
         header = lines[start : start + _HEADER_LINES]

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jsparse.data.formats.fields import ASK_FOR_COLUMNS, Fields, from_columns
+from jsparse.data.formats.attributes import ASK_FOR_COLUMNS, Attributes, from_columns
 
 KITTI, NUSCENES = ["x", "y", "z", "intensity"], ["x", "y", "z", "intensity", "_"]
 _WIDTHS = range(3, 17)  # of the rows that other data sets have
@@ -85,7 +85,7 @@ def label_file(path: Path) -> Path | None:
     return next((candidate for candidate in candidates if candidate.is_file()), None)
 
 
-def read(path: Path, columns: list[str] | None) -> Fields:
+def read(path: Path, columns: list[str] | None) -> Attributes:
     values, size = np.fromfile(path, "<f4"), path.stat().st_size
     names = columns or _layout(path, values)
     if size % (4 * len(names)):

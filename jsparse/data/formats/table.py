@@ -9,8 +9,8 @@ from pathlib import Path
 
 import numpy as np
 
+from jsparse.data.formats.attributes import ASK_FOR_COLUMNS, Attributes, find_parts, from_columns, warn_of_unread
 from jsparse.data.formats.damage import check_room
-from jsparse.data.formats.fields import ASK_FOR_COLUMNS, Fields, find_parts, from_columns, warn_of_unread
 from jsparse.data.formats.headings import check_titles, header_names
 from jsparse.data.formats.text import (
     Line,
@@ -130,7 +130,7 @@ def _cells(body: Sequence[Line], delimiter: str | None, names: Sequence[str] | N
     return [row[:width] for row in rows]
 
 
-def read(path: Path, columns: list[str] | None) -> Fields:
+def read(path: Path, columns: list[str] | None) -> Attributes:
     lines = [line for line in records_of(path.read_bytes()) if line[1].strip().strip(_PADDING)]
     if {text.lower().split()[0] for _, text in lines[:2]} == {"ncols", "nrows"}:
         raise ValueError(

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from jsparse.data.colors import BYTE, UNIT
-from jsparse.data.formats.fields import ASK_FOR_COLUMNS, PARTS
+from jsparse.data.formats.attributes import ASK_FOR_COLUMNS, PARTS
 
 # Extensions that spell out the columns after x y z.
 SPELLED_OUT = {".xyzi": PARTS["intensity"], ".xyzn": PARTS["normals"], ".xyzrgb": PARTS["colors"]}

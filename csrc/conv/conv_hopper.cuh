@@ -1,0 +1,115 @@
+// Convolution on sm_90a: one block computes a tile of 128 rows by N channels.
+//
+// Producer warps gather 128 bytes of each row into a stage, and bring the matching weights with one bulk copy. Two
+// consumer warpgroups multiply 64 rows each, and each skips the taps that its rows lack.
+#pragma once
+
+#include "conv/conv_job.cuh"
+#include "core/pipeline.cuh"
+#include "core/wgmma.cuh"
+
+namespace jsparse {
+
+template <class Shape>
+__global__ void __launch_bounds__(Shape::kThreads, Shape::kResident)
+    conv_hopper_kernel(const __grid_constant__ ConvJob<typename Shape::T> job) {
+#if JS_HOPPER
+  typename Shape::Ring ring(32 * Shape::kProducers + 1, 8);
+  sync_dependent_launch();
+  const int warp = __shfl_sync(kAllLanes, threadIdx.x / 32, 0);
+  if (warp < 8)
+    Shape::consume(job, ring, warp);
+  else
+    Shape::produce(job, ring, warp - 8);
+#else
+  __trap();
+#endif
+}
+
+// `Resident` blocks share a multiprocessor, so that one multiplies while another starts or stores.
+template <class T_, int N, int Stages, int Resident, int Producers>
+struct HopperConv {
+  using T = T_;
+  static constexpr int kWidth = N, kResident = Resident, kProducers = Producers, kThreads = 32 * (8 + Producers);
+  static constexpr int kRowBytes = kTileRows * 128, kGroupBytes = N * 64;
+  using Ring = Pipeline<Stages, kRowBytes + 2 * kGroupBytes>;
+
+  static void run(Context& ctx, const ConvJob<T>& job) {
+    launch<conv_hopper_kernel<HopperConv>>(
+        ctx, {dim3(job.tiles.count() * job.column_blocks), kThreads, Ring::kSharedBytes}, job);
+  }
+
+  // Each warp copies its share of both halves, so that all save work when a half skips a tap.
+  static JS_DEVICE void produce(const ConvJob<T>& job, Ring& ring, int warp) {
+    constexpr int kShare = 64 / Producers;
+    const Tiles& tiles = job.tiles;
+    const int tile = job.tile(), live = tiles.live(tile), chunk = lane_id() % 8;
+    const int position = warp * kShare + lane_id() % kShare;
+    Tiles::Step next_step = tiles.step(tile, 0);
+    int next[2] = {tiles.source(tile, 0, position), tiles.source(tile, 0, 64 + position)};
+    for (int j = 0; j < live; ++j) {
+      const Tiles::Step step = next_step;
+      const int sources[2] = {next[0], next[1]};
+      if (j + 1 < live) {
+        next_step = tiles.step(tile, j + 1);
+        for (int half = 0; half < 2; ++half) next[half] = tiles.source(tile, j + 1, 64 * half + position);
+      }
+      const uint4* weights = job.template weights_of<N>(step.tap());
+      for (int group = 0; group < job.groups; group += 2) {
+        const int groups = lesser(2, job.groups - group), c = (group * 4 + chunk) * kPerChunk<T>;
+        const uint32_t stage = ring.acquire();
+        if (warp == 0 && lane_id() == 0)
+          ring.copy_bulk(stage + kRowBytes, weights + group * N * 4, groups * kGroupBytes);
+        const char* column = reinterpret_cast<const char*>(job.x + c);
+        const uint32_t row_bytes = job.inputs * sizeof(T);
+        JS_UNROLL
+        for (int half = 0; half < 2; ++half) {
+          if (!(step.quarters() >> 2 * half & 3)) continue;
+          JS_UNROLL
+          for (int i = 0; i < kShare; i += 4) {
+            const int row = i + lane_id() / 8, source = __shfl_sync(kAllLanes, sources[half], row);
+            if (chunk < 4 * groups)
+              copy_or_zero(stage + (64 * half + warp * kShare) * 128 + swizzled(row, chunk),
+                           column + uint64_t(uint32_t(source)) * row_bytes, source >= 0 && c < job.inputs);
+          }
+        }
+        ring.commit();
+      }
+    }
+    ring.drain();
+  }
+
+  static JS_DEVICE void consume(const ConvJob<T>& job, Ring& ring, int warp) {
+    const Tiles& tiles = job.tiles;
+    const int tile = job.tile(), live = __shfl_sync(kAllLanes, tiles.live(tile), 0), half = warp / 4;
+    const int position = warp * 16 + lane_id() / 4;
+    const int targets[2] = {tiles.target(tile, position), tiles.target(tile, position + 8)};
+    job.template prefetch_residual<N>(targets[0]);
+    job.template prefetch_residual<N>(targets[1]);
+    float sums[N / 8][4] = {};
+    unsigned used = 0;
+    for (int j = 0; j < live; ++j, used >>= 1) {
+      if (j % 32 == 0) {
+        const Tiles::Step step = tiles.step(tile, lesser(j + lane_id(), live - 1));
+        used = __ballot_sync(kAllLanes, step.quarters() >> 2 * half & 3);
+      }
+      for (int group = 0; group < job.groups; group += 2) {
+        const uint32_t stage = ring.front();
+        const auto multiply = [&](int count) {
+          const uint64_t a = matrix_descriptor<128>(stage + half * kRowBytes / 2),
+                         b = matrix_descriptor<64>(stage + kRowBytes);
+          wgmma_batch(sums, [&] {
+            JS_UNROLL
+            for (int i = 0; i < count; ++i)
+              wgmma<T, false>(sums, a + 2 * i, b + i / 2 * (kGroupBytes / 16) + i % 2 * 2);
+          });
+        };
+        if (used & 1) group + 1 < job.groups ? multiply(4) : multiply(2);
+        ring.release();
+      }
+    }
+    job.template store_rows<Resident == 1>(sums, targets);
+  }
+};
+
+}  // namespace jsparse

@@ -1,0 +1,30 @@
+// Feature rows as the matrix kernels want them: in 16-byte chunks, and in blocks of channels.
+#pragma once
+
+#include "core/columns.h"
+
+namespace jsparse {
+
+template <class T>
+constexpr int kPerChunk = 16 / sizeof(T);
+
+// Rows are whole chunks, and at least four channels at a time.
+template <class T>
+int padded_channels(int channels) {
+  return round_up(channels, greater(4, kPerChunk<T>));
+}
+
+// The rows themselves if they need no padding and are aligned, and otherwise a copy that is padded with zeros.
+template <class T>
+const T* aligned_rows(Context& ctx, const T* rows, int64_t n, int channels) {
+  const int padded = padded_channels<T>(channels);
+  if (!rows || (padded == channels && is_aligned(rows))) return rows;
+  T* copy = ctx.scratch<T>(n * padded);
+  copy_columns(ctx, rows, channels, copy, padded, n, channels, padded - channels);
+  return copy;
+}
+
+// The width of the fewest equal column blocks, none wider than `widest`, that cover the channels.
+inline int block_width(int channels, int widest) { return ceil_div(channels, ceil_div(channels, widest)); }
+
+}  // namespace jsparse

@@ -1,0 +1,126 @@
+// A ring of shared-memory stages between warps that copy and warps that multiply, on sm_90.
+//
+// Each stage has two barriers. `full` completes when the copies into it have landed, and `empty` when every consumer
+// has let go of it. Each thread keeps its own position in the ring.
+#pragma once
+
+#include "core/numbers.h"
+#include "core/warp.cuh"
+
+namespace jsparse {
+
+// Copies 16 bytes, or writes 16 zero bytes without reading `from`.
+JS_DEVICE void copy_or_zero(uint32_t to, const void* from, bool exists) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
+}
+
+// Closes a group of this thread's copies, and waits until no more than `Open` groups are under way.
+template <int Open>
+JS_DEVICE void await_copies() {
+  asm volatile("cp.async.commit_group; cp.async.wait_group %0;" ::"n"(Open) : "memory");
+}
+
+template <int V>
+JS_DEVICE Pack<uint32_t, V> load_shared(uint32_t from) {
+  return load<V>(static_cast<const uint32_t*>(__cvta_shared_to_generic(from)));
+}
+
+JS_DEVICE void store_shared(uint32_t to, const Pack<uint32_t, 4>& words) {
+  store<4>(static_cast<uint32_t*>(__cvta_shared_to_generic(to)), words);
+}
+
+// The place of a 16-byte chunk in a panel of swizzled 128-byte rows.
+JS_DEVICE uint32_t swizzled(int row, int chunk) { return row * 128 + (chunk ^ row % 8) * 16; }
+
+template <int Stages, int StageBytes>
+class Pipeline {
+ public:
+  static constexpr int kSharedBytes = Stages * (StageBytes + 16);
+
+  // The whole block constructs it. `arrivals` counts each `commit`, `publish` and `copy_bulk` of one stage, and
+  // `consumers` the warps that `release` it or the threads that `release_own` it.
+  JS_DEVICE Pipeline(int arrivals, int consumers) {
+    extern __shared__ __align__(1024) char stages[];
+    base_ = __cvta_generic_to_shared(stages);
+    if (threadIdx.x < 2 * Stages)
+      asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(base_ + Stages * StageBytes + 8 * threadIdx.x),
+                   "r"(threadIdx.x % 2 ? consumers : arrivals)
+                   : "memory");
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    __syncthreads();
+  }
+
+  JS_DEVICE uint32_t address() const { return base_ + stage_ * StageBytes; }
+
+  JS_DEVICE void advance() {
+    if (++stage_ == Stages) stage_ = 0, phase_ ^= 1;
+  }
+
+  // Producer: waits for a free stage and returns its address.
+  JS_DEVICE uint32_t acquire() const {
+    wait(full() + 8, phase_ ^ 1);
+    return address();
+  }
+
+  JS_DEVICE void copy_bulk(uint32_t to, const void* from, uint32_t bytes) const {
+    asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(full()), "r"(bytes) : "memory");
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(full())
+                 : "memory");
+  }
+
+  // Producer: this thread has started all its copies into the stage.
+  JS_DEVICE void commit() {
+    asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(full()) : "memory");
+    advance();
+  }
+
+  // Producer, in place of `commit`: this thread's copies have landed, and it has finished its own writes.
+  JS_DEVICE void publish() {
+    arrive(full());
+    advance();
+  }
+
+  // Producer: a thread must not exit before its copies land.
+  JS_DEVICE void drain() const { asm volatile("cp.async.wait_all;" ::: "memory"); }
+
+  // Consumer: waits for the next filled stage and returns its address.
+  JS_DEVICE uint32_t front() const {
+    wait(full(), phase_);
+    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    return address();
+  }
+
+  // Consumer: for a warp whose wgmma has finished with the stage.
+  JS_DEVICE void release() {
+    __syncwarp();
+    if (lane_id() == 0) arrive(full() + 8);
+    advance();
+  }
+
+  // Consumer: for a thread that read the stage with its own loads.
+  JS_DEVICE void release_own() {
+    arrive(full() + 8);
+    advance();
+  }
+
+ private:
+  static JS_DEVICE void arrive(uint32_t barrier) {
+    asm volatile("mbarrier.arrive.shared.b64 _, [%0];" ::"r"(barrier) : "memory");
+  }
+
+  JS_DEVICE uint32_t full() const { return base_ + Stages * StageBytes + 16 * stage_; }
+
+  static JS_DEVICE void wait(uint32_t barrier, uint32_t parity) {
+    asm volatile(
+        "{ .reg .pred done;\n"
+        "again: mbarrier.try_wait.parity.shared.b64 done, [%0], %1;\n"
+        "@!done bra again; }" ::"r"(barrier),
+        "r"(parity)
+        : "memory");
+  }
+
+  uint32_t base_, stage_ = 0, phase_ = 0;
+};
+
+}  // namespace jsparse
