@@ -25,7 +25,10 @@ class BuildHost(build_ext):
 setup(
     packages=[*find_packages(include=["jsparse", "jsparse.*"]), "jsparse.csrc"],
     package_dir={"jsparse.csrc": "csrc"},
-    package_data={"jsparse": ["py.typed", "*.pyi"], "jsparse.csrc": ["*/*.h", "*/*.cuh", "*/*.cpp"]},
+    package_data={
+        "jsparse": ["py.typed", "*.pyi", "lib/*.so", "lib/*/*"],
+        "jsparse.csrc": ["*/*.h", "*/*.cuh", "*/*.cpp"],
+    },
     include_package_data=False,
     ext_modules=[
         Extension(

@@ -91,6 +91,20 @@ def knn_case(copies: int) -> Result:
     return {**result, "cKDTree": time_host(lambda: cKDTree(xyz).query(xyz, NEIGHBOURS, workers=threads))}
 
 
+def awkward_knn_case(strays: list[float], small_items: int) -> Result:
+    """The sweep with points far outside it, and batched with items of 8 points, beside the sweep alone."""
+    xyz = sweep(1)
+    first = np.concatenate([xyz, np.float32(strays).repeat(3).reshape(-1, 3)])
+    points, clean = on_device(np.concatenate([first, xyz[: 8 * small_items]])), on_device(xyz)
+    sizes = [len(first)] + [8] * small_items
+    found, wanted = (F.knn_graph(*cloud).numpy() for cloud in ((points, NEIGHBOURS, sizes), (clean, NEIGHBOURS)))
+    require(np.array_equal(found[:, : wanted.shape[1]], wanted), "knn")
+    return {
+        "ms": time_ours(lambda: [F.knn_graph(points, NEIGHBOURS, sizes)]),
+        "the sweep alone": time_ours(lambda: [F.knn_graph(clean, NEIGHBOURS)]),
+    }
+
+
 def fps_case() -> Result:
     xyz = sweep(1)
     points, nearest = on_device(xyz), np.full(len(xyz), np.inf)
@@ -119,6 +133,8 @@ def main() -> None:
     cases: dict[str, Callable[[], Result]] = {
         "knn sweep": partial(knn_case, 1),
         "knn sweep x 10": partial(knn_case, 10),
+        "knn uneven batch": partial(awkward_knn_case, [1e6], 100),
+        "knn no-data points": partial(awkward_knn_case, [-999999, 3.4e38], 0),
         "fps sweep": fps_case,
         **{name: partial(svd_case, shape) for name, shape in SVD_SHAPES.items()},
     }

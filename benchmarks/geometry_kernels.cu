@@ -40,8 +40,11 @@ HostCloud<float> gaussian_items(int items, int size, int dims) {
 
 Cloud<float> on_device(const HostCloud<float>& x) {
   const int items = x.items.back() + 1;
+  std::vector<int> sizes(items);
+  for (int item : x.items) ++sizes[item];
+  const int largest = *std::max_element(sizes.begin(), sizes.end());
   ctx.used = 0;
-  return {upload(x.points), x.rows(), x.dims, items > 1 ? upload(x.items) : nullptr, items};
+  return {upload(x.points), x.rows(), x.dims, items > 1 ? upload(x.items) : nullptr, items, largest};
 }
 
 void time_knn(const char* name, const HostCloud<float>& x, int k, float radius = INFINITY) {

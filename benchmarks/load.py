@@ -24,8 +24,8 @@ import jsparse
 import jsparse.nn as spnn
 import jsparse.nn.functional as F
 from jsparse import SparseTensor, optim
-from jsparse.backends.native.select import take_rows
 from jsparse.nn.utils import get_kernel_offsets
+from jsparse.ops.select import take_rows
 import jittor as jt
 
 MIB = 2**20

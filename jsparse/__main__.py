@@ -1,11 +1,11 @@
-"""`python -m jsparse doctor` and `python -m jsparse setup`."""
+"""`python -m jsparse doctor`, `build` and `setup`."""
 
 from __future__ import annotations
 
 import argparse
 import sys
 
-from jsparse import doctor
+from jsparse import building, doctor
 from jsparse.runtime import opt_in
 
 
@@ -13,11 +13,14 @@ def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m jsparse", description="Set up and check JSparse.")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("doctor", help="report the toolchain, run a small convolution, and suggest remedies")
+    building.add_arguments(commands.add_parser("build", help="compile all kernels now, and not on their first use"))
     setup = commands.add_parser("setup", help="make `import jittor` work in this environment, in any import order")
     setup.add_argument("--undo", action="store_true", help="remove that again")
     args = parser.parse_args()
     if args.command == "doctor":
         return doctor.run()
+    if args.command == "build":
+        return building.run(args)
     try:
         print(opt_in.remove() if args.undo else opt_in.install())
     except OSError as error:

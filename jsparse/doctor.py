@@ -11,6 +11,7 @@ from importlib import import_module
 
 import jsparse
 from jsparse.runtime import cards, cuda_toolkit, environment, opt_in, toolchain
+from jsparse.runtime.library import builder, registry, targets
 
 _PROBE = """
 import numpy as np, jsparse, jsparse.nn.functional as F, jittor as jt
@@ -22,6 +23,7 @@ for cuda in range(1 + bool(jt.has_cuda)):
     doubled = (jt.array(np.float32([1, 10])) * 2).tolist()  # Jittor doesn't check that its own kernels launch
     assert doubled == [2, 20], f"expected [2, 20] from Jittor's own kernel, got {doubled}"
     print("passed on the", ("CPU", "GPU")[cuda])
+print("binding", jsparse.runtime.graph.BINDING)
 """
 
 
@@ -63,6 +65,18 @@ def _check_gpu() -> None:
         _report("note", "nvcc_path", "Jittor can't sort with CUDA 13 as it is: unset nvcc_path and set CUDA_HOME")
 
 
+def _check_library() -> None:
+    try:
+        library = registry.load()
+    except RuntimeError as error:
+        return _report("FAILED", "kernels", str(error))
+    level, files = library.cpu_levels[0], library.kernel_files(targets.CPU)
+    folders = registry.SHIPPED / targets.cpu_name(level), builder.cache_folder(targets.cpu_target(level))
+    built = sum(any((folder / file).exists() for folder in folders) for file in files)
+    advice = "" if built == len(files) else ". The rest compile on first use, or with `python -m jsparse build`"
+    _report("ok", "CPU kernels", f"{built} of {len(files)} files are built for {level}{advice}")
+
+
 def _check_convolution() -> bool:
     probe = subprocess.run(
         [sys.executable, "-c", _PROBE], env={"log_silent": "1", **os.environ}, stdout=subprocess.PIPE, text=True
@@ -70,6 +84,10 @@ def _check_convolution() -> bool:
     passes = [line for line in probe.stdout.splitlines() if line.startswith("passed on")]
     if probe.returncode == 0 and len(passes) == 1 + bool(environment.chosen_toolkit()):
         _report("ok", "convolution", " and ".join(passes))
+        if "binding code" in probe.stdout:
+            _report(
+                "note", "binding", f"inlined, which is slower: the fast one is for Jittor {toolchain.JITTOR_VERSION}"
+            )
         return True
     print(probe.stdout, end="")
     _report("FAILED", "convolution", "see above. If a build was interrupted, delete ~/.cache/jittor and try again")
@@ -83,9 +101,11 @@ def run() -> int:
     for requirement in requirements:
         _report("ok" if requirement.met else "MISSING", requirement.name, requirement.detail)
     host = _check_host_module()
+    if toolchain.compiler().met:
+        _check_library()
     _check_gpu()
     if shutil.which("mpicc"):
-        _report("note", "MPI", "Jittor will build its MPI operators; use_mpi=0 skips that")
+        _report("note", "MPI", "under mpirun, Jittor will build its MPI operators")
     if opt_in.path().exists():
         _report("ok", "import order", "any")
     else:

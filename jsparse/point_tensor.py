@@ -5,6 +5,8 @@ from __future__ import annotations
 from copy import copy, deepcopy
 from typing import Any
 
+from jsparse import operands
+from jsparse.ops.records import Combination
 from jsparse.ops.sites import check_shape
 from jsparse.runtime.arrays import as_array, to_var
 import jittor as jt
@@ -60,7 +62,7 @@ class PointTensor:
             raise ValueError("can't add points that have no values")
         if self.values.shape != other.values.shape:
             raise ValueError(f"can't add point values of shapes {self.values.shape} and {other.values.shape}")
-        return self.replace(self.values + other.values)
+        return self.replace(operands.combine(self.values, other.values, Combination.ADD))
 
     def __deepcopy__(self, memo: dict[int, Any]) -> PointTensor:
         """Copies the values and the positions, and passes their gradients back."""

@@ -2,27 +2,24 @@
 
 from __future__ import annotations
 
-import operator
 import threading
 from collections.abc import Mapping
 from copy import deepcopy
-from typing import Any, Callable, NoReturn
+from typing import Any, NoReturn
 
 import numpy as np
 
-from jsparse.backends.records import Grid
+from jsparse import backends, operands
 from jsparse.coords import combine, grid
 from jsparse.coords.coord_set import CoordSet
 from jsparse.coords.handle import open_handle, origin
 from jsparse.coords.site_index import SiteIndex, trusted
 from jsparse.ops import dense
-from jsparse.ops.arithmetic import multiply, operand
 from jsparse.ops.autograd import needs_grad
 from jsparse.ops.quantize import MERGE_MODES, merge
 from jsparse.ops.quantize import quantize as quantize_points
-from jsparse.ops.select import take
+from jsparse.ops.records import Combination, Grid
 from jsparse.ops.sites import check_items, check_shape
-from jsparse.runtime import scopes
 from jsparse.runtime.arguments import dimensions, integers, voxel_sizes
 from jsparse.runtime.arrays import Array, as_array, cast, in_loader_worker, to_numpy, to_var
 import jittor as jt
@@ -273,14 +270,14 @@ class SparseTensor:
         if own.index is coords.index:
             return values
         rows = coords.rows_in(own) if own.stride == coords.stride else None
-        return None if rows is None else take(values, rows, scopes.uses_meta())
+        return None if rows is None else backends.select().take(values, rows)
 
     def split(self) -> list[SparseTensor]:
         """One tensor for each item, as item 0 and with its rows in their order. This costs a sync."""
-        coords, meta = self.coords, scopes.uses_meta()
-        order, parts = combine.split_items(coords, meta)
+        coords, backend = self.coords, backends.select()
+        order, parts = combine.split_items(coords, backend)
         values = self._checked_values()
-        values = values if order is None else take(values, order, meta)
+        values = values if order is None else backend.take(values, order)
         return [
             self.replace(values[rows] if len(part) else values.reindex([0, values.shape[1]], ["i0", "i1"]), part)
             for rows, part in parts
@@ -289,7 +286,7 @@ class SparseTensor:
     def dense(self, origin: Any = None) -> jt.Var:
         """`[B, C, X, Y, Z]`, with a cell per stride step from `origin` to the bounds, or else to the largest site."""
         index = self.coords.index
-        cells = grid.grid_of(index, origin, scopes.uses_meta())
+        cells = grid.grid_of(index, origin, backends.select())
         return dense.to_dense(self._checked_values(), index.indices, self.batch_size, cells)
 
     @staticmethod
@@ -314,39 +311,41 @@ class SparseTensor:
         index = SiteIndex(indices, stride, shape[0], bounds, trusted(grid.box_of(shape[0], cells)))
         return SparseTensor(values, CoordSet.over(index, None))
 
-    def _combine(self, other: Any, op: Callable[[jt.Var, jt.Var], jt.Var], unites: bool = True) -> SparseTensor:
+    def _combine(self, other: Any, kind: Combination, other_first: bool = False) -> SparseTensor:
         """Tensors on the same sites keep the left side's row order. On different sites, a missing row is zeros."""
-        coords, meta = self.coords, scopes.uses_meta()
+        coords, backend = self.coords, backends.select()
         left = self._checked_values()
         if not isinstance(other, SparseTensor):
-            right = operand(other, left, meta)
-            return NotImplemented if right is None else self.replace(op(left, right))
+            right = operands.operand(other, left)
+            if right is None:
+                return NotImplemented
+            return self.replace(operands.combine(*((right, left) if other_first else (left, right)), kind))
         if self.stride != other.stride:
             raise ValueError(f"can't combine tensors of strides {self.stride} and {other.stride}")
         if left.shape[1] != other.values.shape[1]:
             raise ValueError(f"can't combine tensors of {left.shape[1]} and {other.values.shape[1]} channels")
         right = other.values_on(coords)
         if right is None:
-            if not unites:
+            if kind == Combination.MULTIPLY:
                 raise ValueError("`*` needs tensors on the same sites: pass onto= to the convolution that made one")
-            coords = combine.union(coords, other.coords, meta)
-            left, right = (take(side.values, side.coords.kernel_map(1, onto=coords), meta) for side in (self, other))
-        return self.replace(op(left, right), coords)
+            coords = combine.union(coords, other.coords, backend)
+            left, right = (backend.take(side.values, side.coords.kernel_map(1, onto=coords)) for side in (self, other))
+        return self.replace(operands.combine(*((right, left) if other_first else (left, right)), kind), coords)
 
     def __add__(self, other: Any) -> SparseTensor:
-        return self._combine(other, operator.add)
+        return self._combine(other, Combination.ADD)
 
     def __sub__(self, other: Any) -> SparseTensor:
-        return self._combine(other, operator.sub)
+        return self._combine(other, Combination.SUBTRACT)
 
     def __rsub__(self, other: Any) -> SparseTensor:
-        return self._combine(other, lambda mine, theirs: theirs - mine)
+        return self._combine(other, Combination.SUBTRACT, other_first=True)
 
     def __mul__(self, other: Any) -> SparseTensor:
-        return self._combine(other, multiply, unites=False)
+        return self._combine(other, Combination.MULTIPLY)
 
     def __neg__(self) -> SparseTensor:
-        return self.replace(-self.values)
+        return self * -1 if self.values.dtype.is_float() else self.replace(-self.values)
 
     __radd__, __rmul__ = __add__, __mul__
 

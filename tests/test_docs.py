@@ -4,11 +4,13 @@ import doctest
 import pkgutil
 import re
 import runpy
+import shutil
+import subprocess
 from importlib import import_module
 
 import numpy as np
 import pytest
-from helpers import ROOT
+from helpers import ROOT, output_of
 
 import jsparse
 import jittor as jt
@@ -50,3 +52,22 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"(?m)^#+ (.*)", target.read_text())
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_c_example(tmp_path):
+    (tmp_path / "program.c").write_text(re.search(r"```c\n(.*?)```", (ROOT / "docs/c.md").read_text(), re.DOTALL)[1])
+    output_of("-m", "jsparse", "build", "--device", "cpu", "--output", tmp_path / "lib")
+    command = 'cc program.c -Ilib/include -Llib -Wl,-rpath,"$PWD/lib" -ljsparse'
+    assert command in (ROOT / "docs/c.md").read_text()
+    subprocess.run(f"{command} && ./a.out", shell=True, cwd=tmp_path, check=True)
+
+
+def test_the_recipe_for_an_operation(tmp_path):
+    """Its three files, added to a copy of the project, pass their test."""
+    for name in ("csrc", "jsparse", "tests"):
+        shutil.copytree(ROOT / name, tmp_path / name)
+    pattern = r"`([\w/]+/\w*cube\w*\.\w+)`.*?```\w+\n(.*?)```"
+    files = re.findall(pattern, (ROOT / "CONTRIBUTING.md").read_text(), re.DOTALL)
+    for name, text in files:
+        (tmp_path / name).write_text(text)
+    assert len(files) == 3 and " passed" in output_of("-m", "pytest", "-q", files[-1][0], cwd=tmp_path)

@@ -1,21 +1,22 @@
 """The rules of docs/architecture.md."""
 
 import ast
+import re
 
 from helpers import ROOT
 
 # A module imports from its own line and from later ones.
 LAYERS = [
-    ("__init__", "__main__", "doctor"),
+    ("__init__", "__main__", "building", "doctor"),
     ("backbones", "convert", "data", "distributed", "fields", "optim"),
     ("nn",),
     ("nn.modules",),
     ("nn.functional", "nn.utils"),
     ("linalg", "utils"),
     ("point_tensor", "tensor"),
-    ("coords",),
-    ("ops",),
+    ("coords", "operands"),
     ("backends",),
+    ("ops",),
     ("runtime", "_host"),
 ]
 DEPTH = {name: depth for depth, names in enumerate(LAYERS) for name in names}
@@ -45,9 +46,43 @@ def test_imports_point_down():
     assert not upward
 
 
-def test_one_file_runs_kernels():
-    def calls(path):
-        return [ast.unparse(node.func) for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Call)]
+def files_with(pattern):
+    return sorted("/".join(parts) for parts, path in SOURCES.items() if re.search(pattern, path.read_text()))
 
-    runners = [parts for parts, path in SOURCES.items() if {"jt.code", "graph.run"} & set(calls(path))]
-    assert runners == [("runtime", "kernel")]
+
+def test_few_files_hold_cxx():
+    assert files_with(r'\b(jsparse|js)::|#include "') == ["fields/source", "runtime/inlined", "runtime/library/sources"]
+
+
+def test_one_file_uses_jittors_private_parts():
+    private = (
+        r"_Optimizer__|\._update\(\w+\)|__fhook|backup_grad_state|jittor_utils\.|(jt|jittor)\.(compiler|core|_[a-z])"
+    )
+    assert files_with(private) == ["runtime/jittor_internals"]
+
+
+def test_backends_replace_every_function():
+    from jsparse.backends import META, NATIVE
+
+    assert {name for name in vars(type(NATIVE)) if name[0] != "_"} <= vars(type(META)).keys()
+
+
+# A folder of csrc includes from its own line and from later ones.
+FOLDERS = [
+    ("binding", "host"),
+    ("attention", "conv", "fields", "geometry", "layers", "linalg", "optim", "sites"),
+    ("registry",),
+    ("core",),
+    ("include",),
+]
+FOLDER_DEPTH = {name: depth for depth, names in enumerate(FOLDERS) for name in names}
+
+
+def test_kernels_include_nothing_of_jittor_or_python():
+    """Jittor's headers are quoted, and aren't in csrc."""
+    for path in ROOT.glob("csrc/*/*"):
+        if own := FOLDER_DEPTH[path.parent.name]:
+            text = path.read_text()
+            assert not re.search(r"#include <(Python|pybind11|jittor)|\bjittor::|\bPyObject\b", text), path
+            for name in re.findall(r'(?m)^#include "(.+)"', text):
+                assert (ROOT / "csrc" / name).exists() and FOLDER_DEPTH[name.split("/")[0]] >= own, (path, name)

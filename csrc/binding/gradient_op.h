@@ -11,9 +11,9 @@ namespace jsparse {
 class GradientOp final : public Op {
  public:
   // Copies of `results` that depend on `inputs`. `backward` maps their gradients to those of the inputs, which in turn
-  // depend on `saved`. Without it, asking for a gradient raises, and if it is None, the one result is the one input
-  // and its gradient passes through. Any result may be one of the inputs.
-  // Returns nothing if no input takes a gradient.
+  // depend on `saved`; if that is None, they have gradients of their own. Without `backward`, asking for a gradient
+  // raises, and if it is None, the one result is the one input and its gradient passes through. Any result may be one
+  // of the inputs. Returns nothing if no input takes a gradient.
   static vector<VarPtr> attach(const vector<Var*>& results, const vector<Var*>& inputs, PyObject* backward,
                                PyObject* saved) {
     vector<Var*> edges;
@@ -58,7 +58,7 @@ class GradientOp final : public Op {
     }
 
     vector<VarPtr> guarded;
-    if (!last) {
+    if (!last && saved_ != Py_None) {
       vector<Var*> sources = map_items(saved_, var_of);
       sources.insert(sources.end(), douts, douts + count);
       guarded = attach(grads, sources, nullptr, nullptr);
@@ -99,7 +99,7 @@ class GradientOp final : public Op {
                        : douts[i]->dtype() == dtype ? wrap(douts[i])
                                                     : wrap(make_unary(douts[i], dtype)));
     }
-    const Scoped<bool> scope(deferring, defer);
+    const Scoped<bool> waiting(deferring, defer), recording(untracked, !defer);
     return PyObject_Call(backward_, arguments.obj, nullptr);
   }
 

@@ -1,4 +1,4 @@
-// The Python module that puts kernels and their gradients into Jittor's graph. jsparse/runtime/graph.py builds it.
+// The Python module that puts kernels and their gradients into Jittor's graph. jsparse/runtime/direct.py builds it.
 #include "binding/gradient_op.h"
 #include "binding/host_memory.h"
 #include "binding/interrupts.h"
@@ -8,6 +8,7 @@
 
 namespace jittor {
 DECLARE_FLAG(bool, no_grad);
+DECLARE_FLAG(int, use_cuda);
 DECLARE_FLAG(int, auto_convert_64_to_32);
 }  // namespace jittor
 
@@ -18,42 +19,32 @@ using Arguments = PyObject* const*;
 
 PyObject* wrap_all(vector<VarPtr> vars) {
   PyObjHolder list(PyList_New(vars.size()));
-  for (size_t i = 0; i < vars.size(); ++i) PyList_SET_ITEM(list.obj, i, to_py_object(new VarHolder(move(vars[i]))));
+  for (size_t i = 0; i < vars.size(); ++i)
+    PyList_SET_ITEM(list.obj, i, vars[i] ? to_py_object(new VarHolder(move(vars[i]))) : none());
   return list.release();
 }
 
 PyObject* kept(PyObject* object) { return Py_INCREF(object), object; }
 
-Var* required_var(PyObject* object) {
-  if (object == Py_None) raise(PyExc_TypeError, "expected a Var, got None");
-  return var_of(object);
+// Waiting calls refer to a library and its signatures, so neither is ever destroyed.
+PyObject* open_library(Arguments given) { return lend(new Library(from_py_object<string>(given[0]))); }
+
+PyObject* find(Arguments given) {
+  return lend(new Signature(*unwrap<Library>(given[0]), from_py_object<string>(given[1])));
 }
 
-NanoVector shape_of(PyObject* object) {
-  if (!is_type<NanoVector>(object)) raise(PyExc_TypeError, "expected a shape");
-  return from_py_object<NanoVector>(object);
+// The outputs, or else the name of a file of kernels that has to be built first.
+PyObject* call(Arguments given) {
+  const Signature& signature = *unwrap<Signature>(given[0]);
+  Call call(signature, use_cuda ? JSPARSE_CUDA : JSPARSE_CPU, given[1], given[2]);
+  if (signature.library.load_kernel(&call.c, nullptr)) {
+    const char* file = nullptr;
+    const jsparse_status status = signature.library.load_kernel(&call.c, &file);
+    if (status == JSPARSE_NO_KERNEL) return PyUnicode_FromString(file);
+    signature.library.check(status);
+  }
+  return wrap_all(KernelOp::start(move(call), PyLong_AsLong(given[3]), deferring));
 }
-
-PyObject* form(Arguments given) {
-  const auto text = [&](int i) { return from_py_object<string>(given[i]); };
-  return own(new Form{text(0), text(1), PyObject_IsTrue(given[3]) == 1, loop_options_t{{"FLAGS: " + text(2), 1}}});
-}
-
-PyObject* run(Arguments given) {
-  DataMap data;
-  PyObject *key, *value;
-  for (Py_ssize_t at = 0; PyDict_Next(given[4], &at, &key, &value);)
-    data.emplace(from_py_object<string>(key), PyFloat_AsDouble(value));
-  Form* form = unwrap<Form>(given[0]);
-  const int trainable = PyLong_AsLong(given[5]);
-  if (PyErr_Occurred()) return nullptr;
-  const auto input = [&](PyObject* object) { return required_var(object == Py_None ? given[6] : object); };
-  return wrap_all(KernelOp::call(*form, map_items(given[1], shape_of), map_items(given[2], from_py_object<NanoString>),
-                                 map_items(given[3], input), move(data), trainable, deferring));
-}
-
-// As Jittor's `no_grad`, but for one thread.
-thread_local bool untracked = false;
 
 PyObject* set_untracked(Arguments given) { return PyBool_FromLong(std::exchange(untracked, given[0] == Py_True)); }
 
@@ -122,8 +113,9 @@ PyMethodDef method(const char* name) {
   return {name, reinterpret_cast<PyCFunction>(guarded), METH_FASTCALL};
 }
 
-PyMethodDef methods[] = {method<form, 4>("form"),
-                         method<run, 7>("run"),
+PyMethodDef methods[] = {method<open_library, 1>("open_library"),
+                         method<find, 2>("find"),
+                         method<call, 4>("call"),
                          method<attach_all, 4>("attach_all"),
                          method<pin, 1>("pin"),
                          method<set_untracked, 1>("set_untracked"),

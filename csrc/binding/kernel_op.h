@@ -1,19 +1,20 @@
-// Jittor's code operator, made to run as soon as it is called.
+// The one operator through which Jittor runs the library's operations.
 //
-// Jittor finds an operator's compiled code by its whole source text, twice in every run, and sorts a graph to run even
-// one. Here the code is found by the arguments' types, and a call whose inputs are ready runs on the spot.
+// Jittor sorts a graph to run even one operator. Here a call whose inputs are ready runs on the spot.
 #pragma once
 
 #include <algorithm>
+#include <list>
 
+#include "binding/library_call.h"
 #include "binding/meter.h"
 #include "executor.h"
 #include "mem/swap.h"
-#include "ops/code_op.h"
+#include "op.h"
+#include "profiler/profiler.h"
 #include "var.h"
 
 namespace jittor {
-DECLARE_FLAG(int, exec_called);
 DECLARE_FLAG(int, profiler_enable);
 }  // namespace jittor
 
@@ -42,87 +43,95 @@ inline void run_now(Op* op, vector<VarPtr>& outputs) {
 
 inline bool is_computed(Var* var) { return var->is_finished() && !save_mem; }
 
-// One source text for one device, with its compiled code for each signature.
-struct Form {
-  string header, body;
-  bool cuda;
-  fast_shared_ptr<loop_options_t> options;
-  unordered_map<string, jit_op_entry_t> entries;
+// A call's scratch memory. It comes from Jittor's pool, which reuses it in stream order.
+struct Scratch {
+  std::list<Allocation> blocks;
+  std::exception_ptr failure;  // which can't pass through C
+
+  jsparse_context context() {
+    return {nullptr, allocate, [](void*, void*) {}, this};
+  }
+
+  static void* allocate(void* state, size_t bytes) {
+    Scratch& scratch = *static_cast<Scratch*>(state);
+    try {
+      scratch.blocks.emplace_back(exe.allocator, bytes);
+      return scratch.blocks.back().ptr;
+    } catch (...) {
+      return scratch.failure = std::current_exception(), nullptr;
+    }
+  }
 };
 
-class KernelOp final : public CodeOp {
+class KernelOp final : public Op {
  public:
-  // With `defer`, the kernel waits for Jittor's next run. The last `trainable` outputs can take gradients.
-  static vector<VarPtr> call(Form& form, vector<NanoVector> shapes, vector<NanoString> dtypes,
-                             const vector<Var*>& inputs, DataMap data, int trainable, bool defer) {
-    // Jittor's count of runs when code was last found missing. Until its next run, calls that depend on a waiting one
-    // wait too, so that it compiles all the new kernels in parallel.
-    static int compiling_since = -1;
-
+  // A Var for each output of the call, or null where that is left out. The last `trainable` can take gradients. With
+  // `defer`, the kernel waits for Jittor's next run.
+  static vector<VarPtr> start(Call call, int trainable, bool defer) {
+    const bool cuda = call.c.device == JSPARSE_CUDA;
     bool ready = true;
-    for (Var* input : inputs) {
+    for (Var* input : call.vars) {
       // When a new one-element array feeds operators of different shapes, Jittor drops its dtype from the compile key,
       // and may then write a float64 with the float32 kernel. Computed on its own, it keeps its key.
       if (input->flags.get(NodeFlags::_force_fuse) && !input->is_finished()) exe.run_sync({input}, false, false);
-      ready = ready && is_computed(input) && input->allocator && input->allocator->is_cuda() == form.cuda;
+      ready = ready && is_computed(input) && input->allocator && input->allocator->is_cuda() == cuda;
     }
-    KernelOp* op = new KernelOp(form, move(shapes), move(dtypes), inputs, move(data));
-    vector<VarPtr> outputs = connect(op, inputs);
-    for (size_t i = 0; i + trainable < outputs.size(); ++i) outputs[i]->set_stop_grad();
+    KernelOp* op = new KernelOp(move(call));
+    vector<VarPtr> made = connect(op, op->call_.vars), results(op->made_.size());
+    for (size_t i = 0; i + trainable < results.size(); ++i)
+      if (op->made_[i]) op->made_[i]->set_stop_grad();
+    for (size_t i = 0; i < results.size(); ++i)
+      if (op->made_[i]) results[i] = VarPtr(op->made_[i]);
 
-    if (!op->find_entry(form)) {
-      compiling_since = exec_called;
-    } else if (!defer && ready) {
-      exe.last_is_cuda |= form.cuda;
-      run_now(op, outputs);
-    } else if (!defer && exec_called != compiling_since) {
-      exe.run_sync({outputs[0].ptr}, false, false);
+    if (!defer && ready) {
+      exe.last_is_cuda |= cuda;
+      run_now(op, made);
+    } else if (!defer) {
+      exe.run_sync({made[0].ptr}, false, false);
     }
-    return outputs;
+    return results;
   }
 
+  const char* name() const override { return call_.signature.name.c_str(); }
+
   // An empty key makes the executor call run().
-  void do_prepare(JK& jk) override { entry_ ? jk.clear() : CodeOp::do_prepare(jk); }
+  void do_prepare(JK& jk) override { jk.clear(); }
+
   void run() override {
-    const Meter meter;
-    entry_(this);
+    if (!profiler_enable) return launch(this);
+    Profiler::record_and_run(launch, this, ("jsparse " + call_.signature.name).c_str());
   }
 
  private:
-  KernelOp(const Form& form, vector<NanoVector>&& shapes, vector<NanoString>&& dtypes, vector<Var*> inputs,
-           DataMap&& data)
-      : CodeOp(move(shapes), move(dtypes), move(inputs), "", {}, "", "", {}, "", move(data)) {
-    flags.set(form.cuda ? NodeFlags::_cuda : NodeFlags::_cpu);
-  }
-
-  // All that Jittor's key has besides the source text.
-  string signature() const {
-    string text;
-    text.reserve(3 * (_inputs.size() + _outputs.size()) + 2);
-    for (const vector<Var*>* vars : {&_inputs, &_outputs}) {
-      for (const Var* var : *vars) text += char(var->ns.index()), text += char(var->shape.size() << 1 | is_long(var));
-      text += char(-1);
+  explicit KernelOp(Call call) : call_(move(call)) {
+    flags.set(NodeFlags::_cuda, call_.c.device == JSPARSE_CUDA);
+    flags.set(NodeFlags::_cpu, call_.c.device == JSPARSE_CPU);
+    flags.set(NodeFlags::_manual_set_vnbb);  // a backward function keeps what it needs, and the rest may be freed
+    made_.reserve(call_.outputs.size());
+    for (const jsparse_tensor& output : call_.outputs) {
+      NanoVector shape;
+      for (int axis = 0; axis < output.rank; ++axis) shape.push_back_check_overflow(output.shape[axis]);
+      made_.push_back(output.dtype ? create_output(shape, call_.signature.library.jittor_dtypes[output.dtype])
+                                   : nullptr);
     }
-    return text;
   }
 
-  static bool is_long(const Var* var) { return var->num >= std::numeric_limits<int32_t>::max(); }
-
-  // Without compiled code, or under Jittor's profiler, this becomes an ordinary code operator.
-  bool find_entry(Form& form) {
-    jit_op_entry_t& known = form.entries[signature()];
-    if (!known || profiler_enable) {
-      (form.cuda ? cuda_header : cpu_header) = form.header;
-      (form.cuda ? cuda_src : cpu_src) = form.body;
-      _outputs[0]->loop_options = form.options;
-      if (profiler_enable) return false;
-      const auto compiled = jit_ops.find(get_jit_key(get_jk()));
-      if (compiled != jit_ops.end()) known = compiled->second;
-    }
-    return (entry_ = known);
+  static void launch(Op* op) {
+    KernelOp& self = *static_cast<KernelOp*>(op);
+    Call& call = self.call_;
+    for (size_t i = 0; i < call.vars.size(); ++i) call.tensors[i].data = call.vars[i]->mem_ptr;
+    for (size_t i = 0; i < self.made_.size(); ++i)
+      call.outputs[i].data = self.made_[i] ? self.made_[i]->mem_ptr : nullptr;
+    const Meter meter;
+    Scratch scratch;
+    const jsparse_context context = scratch.context();
+    const jsparse_status status = call.signature.library.run(&call.c, &context);
+    if (scratch.failure) std::rethrow_exception(scratch.failure);
+    call.signature.library.check(status);
   }
 
-  jit_op_entry_t entry_ = nullptr;
+  Call call_;
+  vector<Var*> made_;
 };
 
 }  // namespace jsparse

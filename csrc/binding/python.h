@@ -27,6 +27,11 @@ inline Var* var_of(PyObject* object) {
   return GET_RAW_PTR(VarHolder, object)->var;
 }
 
+inline Var* required_var(PyObject* object) {
+  if (object == Py_None) raise(PyExc_TypeError, "expected a Var, got None");
+  return var_of(object);
+}
+
 // f(item) for each item of a Python sequence.
 template <class F>
 auto map_items(PyObject* sequence, F f) {
@@ -43,6 +48,11 @@ T* unwrap(PyObject* capsule) {
   void* pointer = PyCapsule_GetPointer(capsule, typeid(T).name());
   if (!pointer) raise(PyExc_TypeError, "got the wrong kind of handle");
   return static_cast<T*>(pointer);
+}
+
+template <class T>
+PyObject* lend(T* pointer) {
+  return PyCapsule_New(pointer, typeid(T).name(), nullptr);
 }
 
 // A Python object that deletes `pointer` when it dies.

@@ -1,24 +1,13 @@
 // Feature types, and the types in which their arithmetic is done.
 #pragma once
 
-#include "core/base.h"
+#include "core/dtype.h"
 
 namespace jsparse {
 
 // Sums of T are kept in this type.
 template <class T>
 using Wide = std::conditional_t<std::is_same_v<T, double>, double, float>;
-
-template <class T>
-using BitsOf = std::conditional_t<sizeof(T) == 8, uint64_t, uint32_t>;
-
-template <class To, class From>
-JS_INLINE To same_bits(From value) {
-  static_assert(sizeof(To) == sizeof(From));
-  To result;
-  memcpy(&result, &value, sizeof(To));
-  return result;
-}
 
 template <class T>
 JS_INLINE bool is_finite(T value) {
@@ -81,8 +70,6 @@ JS_INLINE auto ordered_bits(T value) {
   if (std::is_integral_v<T>) return std::is_signed_v<T> ? bits ^ kSign : bits;
   return value != value ? ~Bits(0) : bits > kSign ? ~bits : bits | kSign;
 }
-
-enum class Dtype { kFloat32, kFloat64, kFloat16, kBfloat16 };
 
 // An optional array of parameters whose type is known only at run time. Parameters are few, so one compiled kernel
 // serves all their types. The 16-bit types exist on the GPU only.

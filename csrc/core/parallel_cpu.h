@@ -1,6 +1,7 @@
 // The building blocks of core/parallel.h, on OpenMP threads.
 #pragma once
 
+#include <exception>
 #include <vector>
 
 #include "core/base.h"
@@ -15,6 +16,21 @@ template <class F>
 void run_tasks(int64_t tasks, F f) {
 #pragma omp parallel for schedule(dynamic) if (tasks > 1)
   for (int64_t task = 0; task < tasks; ++task) f(task);
+}
+
+// For tasks that allocate: an exception that left a thread would end the process.
+template <class F>
+void run_failing_tasks(int64_t tasks, F f) {
+  std::exception_ptr failure;
+  run_tasks(tasks, [&](int64_t task) {
+    try {
+      f(task);
+    } catch (...) {
+#pragma omp critical
+      failure = std::current_exception();
+    }
+  });
+  if (failure) std::rethrow_exception(failure);
 }
 
 template <class F>

@@ -253,12 +253,4 @@ void grid_position_grad(Context& ctx, GridEncoding<D, Wide<T>> grid, const Wide<
       });
 }
 
-// Calls f(GridEncoding) for 2, 3 or 4 dimensions.
-template <class A, class F>
-void with_grid(int dims, const GridLevel* levels, const A* table, int count, int features, Interpolation how, F f) {
-  if (dims == 2) f(GridEncoding<2, A>{levels, table, count, features, how});
-  if (dims == 3) f(GridEncoding<3, A>{levels, table, count, features, how});
-  if (dims == 4) f(GridEncoding<4, A>{levels, table, count, features, how});
-}
-
 }  // namespace jsparse

@@ -90,7 +90,7 @@ class Buckets {
 
 template <class T>
 void sample_items(Context&, const Sampling<T>& job) {
-  run_tasks(job.cloud.item_count, [&](int64_t item) {
+  run_failing_tasks(job.cloud.item_count, [&](int64_t item) {
     const int begin = job.offsets[item], end = job.offsets[item + 1];
     if (begin == end) return;
     Buckets<T> buckets(job, item);

@@ -20,7 +20,7 @@ struct PointPairs {
   JS_INLINE double weight(int64_t pair) const { return weights ? weights[pair] : 1; }
 };
 
-// What the gradient needs of one item. backends/native/kabsch.py allocates these as rows of doubles.
+// What the gradient needs of one item.
 template <int D>
 struct Alignment {
   double weight, x_mean[D], y_mean[D], u[D][D], s[D], v[D][D];

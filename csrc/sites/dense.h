@@ -46,11 +46,11 @@ void from_dense(Context& ctx, Grid<W> grid, const int* sites, int64_t n, const T
 }
 
 // Marks each of items * volume cells in which some channel isn't zero.
-template <class T>
-void find_occupied(Context& ctx, const T* dense, int64_t items, int channels, int64_t volume, bool* occupied) {
+template <class Numbers>
+void find_occupied(Context& ctx, Numbers dense, int64_t items, int channels, int64_t volume, bool* occupied) {
   for_each(
       ctx, items * volume, JS_LAMBDA(int64_t cell) {
-        const T* first = dense + cell / volume * channels * volume + cell % volume;
+        const Numbers first = dense + cell / volume * channels * volume + cell % volume;
         bool any = false;
         for (int c = 0; c < channels && !any; ++c) any = double(first[c * volume]) != 0;
         occupied[cell] = any;

@@ -30,8 +30,8 @@ inline void take_rows(Context& ctx, const void* x, int64_t sources, int bytes, c
 }
 
 // Numbers that can't be a row become -1.
-template <class T>
-void to_rows(Context& ctx, const T* numbers, int64_t n, int* rows) {
+template <class Numbers>
+void to_rows(Context& ctx, Numbers numbers, int64_t n, int* rows) {
   for_each(
       ctx, n, JS_LAMBDA(int64_t i) {
         const double number = double(numbers[i]);

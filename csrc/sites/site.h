@@ -23,8 +23,8 @@ constexpr int kNotFinite = INT32_MIN;
 constexpr int kOutOfRange = INT32_MIN + 1;
 
 // The site of one row of positions: floor(position / size) in float64. A row of W - 1 columns is in item 0.
-template <int W, class T>
-JS_INLINE Site<W> site_of(const T* row, int columns, const Array<double, W - 1>& size) {
+template <int W, class Numbers>
+JS_INLINE Site<W> site_of(Numbers row, int columns, const Array<double, W - 1>& size) {
   Site<W> site{};
   int fault = 0;
   JS_UNROLL

@@ -5,8 +5,8 @@
 
 namespace jsparse {
 
-template <int W, class T>
-void to_sites(Context& ctx, const T* positions, int64_t n, int columns, Array<double, W - 1> size, int* result) {
+template <int W, class Numbers>
+void to_sites(Context& ctx, Numbers positions, int64_t n, int columns, Array<double, W - 1> size, int* result) {
   Site<W>* sites = reinterpret_cast<Site<W>*>(result);
   for_each(ctx, n, JS_LAMBDA(int64_t row) { sites[row] = site_of<W>(positions + row * columns, columns, size); });
 }

@@ -1,1 +1,33 @@
-"""Each operation twice: `native` calls the kernels in csrc, and `meta` uses Jittor meta-operators."""
+"""The choice between the library's kernels and Jittor's meta-operators."""
+
+from __future__ import annotations
+
+import sys
+
+from jsparse.backends.backend import Backend
+from jsparse.backends.meta.backend import MetaBackend
+from jsparse.ops import field_records
+from jsparse.runtime import scopes
+from jsparse.runtime.arrays import in_loader_worker
+
+__all__ = ["Backend", "META", "NATIVE", "select", "for_arithmetic", "of_flag"]
+
+NATIVE, META = Backend(), MetaBackend()
+_BY_NAME = {"native": NATIVE, "jittor": META}
+
+sys.modules[f"{__name__}.field_records"] = field_records  # the name in fields that an earlier release pickled
+
+
+def select(algorithm: str = "auto") -> Backend:
+    """The backend of a call with this `algorithm`. Only "auto" follows `jsparse.backend`."""
+    return _BY_NAME[scopes.backend_name(algorithm)]
+
+
+def for_arithmetic() -> Backend:
+    """`select`, for work on each value alone. A loader's worker may do that too, though it can run no kernel."""
+    return META if in_loader_worker() else select()
+
+
+def of_flag(meta: bool) -> Backend:
+    """For the released methods that take `meta`."""
+    return META if meta else NATIVE

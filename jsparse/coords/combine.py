@@ -4,43 +4,44 @@ from __future__ import annotations
 
 import numpy as np
 
+from jsparse.backends import Backend
 from jsparse.backends.meta.search import column
-from jsparse.backends.native.select import take_rows
 from jsparse.coords.coord_set import CoordSet
 from jsparse.coords.downsample import downsample
 from jsparse.coords.site_index import SiteIndex, trusted
 from jsparse.ops.rows import RowTable
+from jsparse.ops.select import take_rows
 from jsparse.runtime.arrays import concatenate, to_numpy
 
 
-def subset(coords: CoordSet, rows: RowTable, meta: bool) -> CoordSet:
+def subset(coords: CoordSet, rows: RowTable, backend: Backend) -> CoordSet:
     """The sites at some ascending `rows`. The parent, the bounds and the batch size stay."""
     index = coords.index
-    survey, indices = index.survey(meta), take_rows(index.indices, rows.entries)
-    kept = SiteIndex(indices, index.stride, index.item_count(meta), index.bounds, survey)
+    survey, indices = index.survey(backend), take_rows(index.indices, rows.entries)
+    kept = SiteIndex(indices, index.stride, index.item_count(backend), index.bounds, survey)
     return CoordSet.over(kept, coords.parent)
 
 
-def split_items(coords: CoordSet, meta: bool) -> tuple[RowTable | None, list[tuple[slice, CoordSet]]]:
+def split_items(coords: CoordSet, backend: Backend) -> tuple[RowTable | None, list[tuple[slice, CoordSet]]]:
     """The order that groups the rows by item, if they need one, and each item's rows in it and its set."""
     index = coords.index
-    order, starts = index.items(meta).ranges()
-    rows = RowTable(order.reshape(1, -1), index.rows) if order.numel() else None
+    order, starts = index.items(backend).ranges()
+    rows = RowTable(order.reshape(1, -1), index.rows) if order is not None and index.rows else None
     sites = to_numpy(index.indices if rows is None else take_rows(index.indices, rows.entries))[:, 1:]
     edges = starts.numpy().tolist()
     ranges = [slice(begin, end) for begin, end in zip(edges, edges[1:])]
     return rows, [(part, CoordSet(sites[part], index.stride, 1, None, index.bounds, coords.ndim)) for part in ranges]
 
 
-def union(left: CoordSet, right: CoordSet, meta: bool) -> CoordSet:
+def union(left: CoordSet, right: CoordSet, backend: Backend) -> CoordSet:
     """The sorted sites of both, with the left side's parent. It has bounds if both sides do. This costs a sync."""
     filled = [side.index for side in (left, right) if len(side)] or [left.index]
-    box = filled[0].box(meta).hull(filled[-1].box(meta))
+    box = filled[0].box(backend).hull(filled[-1].box(backend))
     both = concatenate([index.indices for index in filled]) if len(filled) > 1 else filled[0].indices
-    sites, box = downsample(both, box, left.stride, None, None, meta)
+    sites, box = downsample(both, box, left.stride, None, None, backend)
     indices = sites()
     bounds = tuple(map(max, left.bounds, right.bounds)) if left.bounds and right.bounds else None
-    items = max(side.index.item_count(meta) for side in (left, right))
+    items = max(side.index.item_count(backend) for side in (left, right))
     return CoordSet.over(SiteIndex(indices, left.stride, items, bounds, trusted(box)), left.parent)
 
 

@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
+from jsparse import backends
+from jsparse.backends import Backend
 from jsparse.coords.downsample import coarser_stride, finer_stride, site_rule
 from jsparse.coords.geometry import Geometry, geometry
 from jsparse.coords.kernel_map import KernelMap
 from jsparse.coords.site_index import Rule, SiteIndex
 from jsparse.ops.sites import check_items, check_shape, to_sites
-from jsparse.runtime import scopes
 from jsparse.runtime.arguments import count, dimensions, integers
 from jsparse.runtime.arrays import as_array, to_numpy
 import jittor as jt
@@ -72,7 +73,7 @@ class CoordSet:
     @property
     def batch_size(self) -> int:
         """As declared, or else one more than the last item, which takes the check of the sites to find."""
-        return self.index.item_count(scopes.uses_meta())
+        return self.index.item_count(backends.select())
 
     def __len__(self) -> int:
         return self.index.rows
@@ -97,27 +98,17 @@ class CoordSet:
             yield coords
             coords = coords.parent
 
-    def _rule(self, shape: Geometry, sites: str | None) -> Rule:
-        reach = shape.taps(self.stride) if site_rule(shape, sites) == "reach" else None
-        return coarser_stride(self.stride, shape), reach, shape.grid(self.index.bounds, False)
-
     def begin_strided(self, shape: Geometry, sites: str | None, meta: bool) -> None:
-        """Queues the search that `strided` will need, so that it needn't wait for the work queued in between."""
-        if shape.strided:
-            self.index.begin(self._rule(shape, sites), meta)
+        """Queues the search that `strided` will need. With `meta`, meta-operators make the search."""
+        begin_strided_sites(self, shape, sites, backends.of_flag(meta))
 
     def strided(self, shape: Geometry, sites: str | None, meta: bool) -> CoordSet:
         """The output sites of a layer: this set at stride 1, and otherwise a child of it."""
-        return CoordSet.over(self.index.derived(self._rule(shape, sites), meta), self) if shape.strided else self
+        return strided_sites(self, shape, sites, backends.of_flag(meta))
 
     def generated(self, shape: Geometry, transposed: bool, meta: bool) -> CoordSet:
         """Every site that a layer's kernel reaches."""
-        if shape.strided and not transposed:
-            return self.strided(shape, "reach", meta)
-        step = finer_stride(self.stride, shape)
-        reach = shape.taps(step).reflected if transposed else shape.taps(step)
-        index = self.index.derived((step, reach, shape.grid(self.bounds, transposed)), meta)
-        return CoordSet.over(index, None if shape.strided else self.parent)
+        return generated_sites(self, shape, transposed, backends.of_flag(meta))
 
     def upsampled(self, shape: Geometry) -> CoordSet:
         """The output sites of a transposed layer: the nearest ancestor that is finer by the layer's stride."""
@@ -138,9 +129,9 @@ class CoordSet:
         self, kernel_size: Any, stride: Any = 1, dilation: Any = 1, padding: Any = None, onto: CoordSet | None = None
     ) -> KernelMap:
         """The map of a convolution from these sites to its default output sites, or to those of `onto`."""
-        shape, meta = geometry(kernel_size, stride, dilation, padding, self.ndim), scopes.uses_meta()
-        target = self.strided(shape, None, meta) if onto is None else self.check_target(onto)
-        return target.index.map_from(self.index, shape.taps(self.stride), meta)
+        shape, backend = geometry(kernel_size, stride, dilation, padding, self.ndim), backends.select()
+        target = strided_sites(self, shape, None, backend) if onto is None else self.check_target(onto)
+        return target.index.map_from(self.index, shape.taps(self.stride), backend)
 
     def rows_in(self, other: CoordSet) -> KernelMap | None:
         """The row of `other` at each of these sites, or None if the two sets differ. This costs a sync."""
@@ -148,3 +139,29 @@ class CoordSet:
             return None
         rows = other.kernel_map(1, onto=self)
         return rows if not len(self) or rows.entries.min().item() >= 0 else None
+
+
+def _rule(coords: CoordSet, shape: Geometry, sites: str | None) -> Rule:
+    reach = shape.taps(coords.stride) if site_rule(shape, sites) == "reach" else None
+    return coarser_stride(coords.stride, shape), reach, shape.grid(coords.bounds, False)
+
+
+def begin_strided_sites(coords: CoordSet, shape: Geometry, sites: str | None, backend: Backend) -> None:
+    """Queues the search of `strided_sites`, so that it needn't wait for the work queued in between."""
+    if shape.strided:
+        coords.index.begin(_rule(coords, shape, sites), backend)
+
+
+def strided_sites(coords: CoordSet, shape: Geometry, sites: str | None, backend: Backend) -> CoordSet:
+    if not shape.strided:
+        return coords
+    return CoordSet.over(coords.index.derived(_rule(coords, shape, sites), backend), coords)
+
+
+def generated_sites(coords: CoordSet, shape: Geometry, transposed: bool, backend: Backend) -> CoordSet:
+    if shape.strided and not transposed:
+        return strided_sites(coords, shape, "reach", backend)
+    step = finer_stride(coords.stride, shape)
+    reach = shape.taps(step).reflected if transposed else shape.taps(step)
+    index = coords.index.derived((step, reach, shape.grid(coords.bounds, transposed)), backend)
+    return CoordSet.over(index, None if shape.strided else coords.parent)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import Callable
 
-from jsparse.backends.meta import sites as meta_sites
+from jsparse.backends import Backend
 from jsparse.backends.meta.search import missing
-from jsparse.backends.native import sites as native_sites
-from jsparse.backends.records import Box, Packing
 from jsparse.coords.geometry import Geometry, Taps
+from jsparse.ops.records import Box, Packing
 import jittor as jt
 
 
@@ -36,7 +35,12 @@ def finer_stride(stride: tuple[int, ...], geometry: Geometry) -> tuple[int, ...]
 
 
 def downsample(
-    indices: jt.Var, box: Box, step: tuple[int, ...], reach: Taps | None, bounds: tuple[int, ...] | None, meta: bool
+    indices: jt.Var,
+    box: Box,
+    step: tuple[int, ...],
+    reach: Taps | None,
+    bounds: tuple[int, ...] | None,
+    backend: Backend,
 ) -> tuple[Callable[[], jt.Var], Box]:
     """The sorted multiples of `step` whose cell holds an input, or with `reach` whose window does, and their box.
 
@@ -55,5 +59,4 @@ def downsample(
         return partial(missing, 0, len(box.low)), box
     if min(low) < -(2**31) or max(high) >= 2**31:
         raise ValueError(f"coordinates out of range: output sites would reach from {low} to {high}, beyond int32")
-    arguments = (indices, Packing.of(box, step), box.high, None if reach is None else reach.window)
-    return partial(meta_sites.downsample, *arguments) if meta else native_sites.downsample(*arguments), box
+    return backend.downsample(indices, Packing.of(box, step), box.high, None if reach is None else reach.window), box

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from jsparse.backends.records import Window
+from jsparse.ops.records import Window
 from jsparse.runtime.arguments import integers
 from jsparse.runtime.arrays import to_var
 import jittor as jt

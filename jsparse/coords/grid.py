@@ -5,8 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from jsparse.backends.records import Box, Grid
+from jsparse.backends import Backend
 from jsparse.coords.site_index import SiteIndex
+from jsparse.ops.records import Box, Grid
 from jsparse.runtime.arguments import integers
 
 MAX_CELLS = 2**31 - 1
@@ -33,14 +34,14 @@ def corner(origin: Any, stride: tuple[int, ...]) -> tuple[int, ...]:
     return start
 
 
-def grid_of(index: SiteIndex, origin: Any, meta: bool) -> Grid:
+def grid_of(index: SiteIndex, origin: Any, backend: Backend) -> Grid:
     """From `origin` to the end of the bounds, or else to the largest site."""
     start, stride = corner(origin, index.stride), index.stride
-    box = index.box(meta) if index.bounds and origin is None else index.tight_box(meta)
+    box = index.box(backend) if index.bounds and origin is None else index.tight_box(backend)
     if index.rows and any(low < first for low, first in zip(box.low[1:], start)):
         raise ValueError(f"sites start at {box.low[1:]}, before the origin {start}: pass that as origin=")
     ends = index.bounds or tuple(
         high // t + 1 if index.rows else a // t for high, a, t in zip(box.high[1:], start, stride)
     )
     size = tuple(max(0, end - first // t) for end, first, t in zip(ends, start, stride))
-    return check_cells(index.item_count(meta), Grid(start, stride, size))
+    return check_cells(index.item_count(backend), Grid(start, stride, size))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from jsparse.backends.meta import sites as meta_sites
 from jsparse.coords.geometry import Taps
 from jsparse.ops.rows import RowTable
 import jittor as jt
@@ -19,6 +20,10 @@ class KernelMap(RowTable):
     def __init__(self, table: jt.Var, sources: int, taps: Taps, mirrored: bool) -> None:
         super().__init__(table, sources, taps.ranks, mirrored)
         self._taps = taps
+
+    def inverse(self, meta: bool = False) -> RowTable:
+        """The table with sources and targets exchanged. With `meta`, meta-operators make it."""
+        return meta_sites.inverse(self) if meta else super().inverse()
 
     @property
     def table(self) -> jt.Var:

@@ -5,13 +5,12 @@ from __future__ import annotations
 from typing import Any, Callable, Optional
 from weakref import WeakKeyDictionary
 
-from jsparse.backends.meta import sites as meta_sites
+from jsparse.backends import NATIVE, Backend
 from jsparse.backends.meta.search import missing
-from jsparse.backends.native import sites as native_sites
-from jsparse.backends.records import Box, Survey
 from jsparse.coords.downsample import downsample
 from jsparse.coords.geometry import Taps
 from jsparse.coords.kernel_map import KernelMap
+from jsparse.ops.records import Box, Survey
 from jsparse.ops.rows import ItemRows, RowTable
 from jsparse.ops.sites import check_batch_column, check_items, check_rows, measure
 from jsparse.runtime.arrays import Array, to_numpy, to_var
@@ -46,7 +45,7 @@ class SiteIndex:
         origin = (0,) * len(stride)
         self._survey = survey if self.rows else trusted(Box((0, *origin), (-1, *origin)))
         self._measured = survey is None or not self.rows
-        self._lookups: dict[bool, Any] = {}
+        self._lookups: dict[Backend, Any] = {}
         self._items: ItemRows | None = None
         self._own_maps: dict[Taps, KernelMap] = {}
         self._maps: WeakKeyDictionary[SiteIndex, dict[Taps, KernelMap]] | None = None
@@ -59,40 +58,36 @@ class SiteIndex:
         array = self.array = to_var(self.array)
         return array
 
-    def survey(self, meta: bool) -> Survey:
+    def survey(self, backend: Backend, meanwhile: Callable[[Any], object] | None = None) -> Survey:
         """Checks the sites on first use, with one sync."""
         if self._survey is None:
-            survey, lookup = (meta_sites if meta else native_sites).survey(self.indices, self.stride, repeats=True)
-            return self._accept(survey, lookup, meta)
+            survey, lookup = backend.survey(self.indices, self.stride, True, meanwhile)
+            self._refuse_faults(survey)
+            self._survey, self._lookups[backend] = survey, lookup
         return self._survey
 
-    def _survey_and_find(self, taps: Taps) -> jt.Var:
+    def _survey_and_find(self, taps: Taps, backend: Backend) -> jt.Var:
         """The first map of a set is built while the host waits for its check. No fault can harm that search."""
         tables = []
 
-        def search(lookup: jt.Var) -> None:
-            tables.append(native_sites.neighbours(self.indices, lookup, self.indices, taps.offsets, taps.mirrored))
+        def search(lookup: Any) -> None:
+            tables.append(backend.neighbours(self.indices, lookup, self.indices, taps.offsets, taps.mirrored))
 
-        self._accept(*native_sites.survey(self.indices, self.stride, True, search), False)
-        return tables[0]
+        self.survey(backend, search)
+        return tables[0] if tables else self.find(self.indices, taps, backend, taps.mirrored)
 
-    def _accept(self, survey: Survey, lookup: Any, meta: bool) -> Survey:
-        self._refuse_faults(survey)
-        self._survey, self._lookups[meta] = survey, lookup
-        return survey
-
-    def tight_box(self, meta: bool) -> Box:
+    def tight_box(self, backend: Backend) -> Box:
         """The least box around the sites, which may cost a sync."""
-        survey = self.survey(meta)
+        survey = self.survey(backend)
         if not self._measured:
             self._survey, self._measured = survey._replace(box=measure(self.indices)), True
-        return self.survey(meta).box
+        return self.survey(backend).box
 
-    def box(self, meta: bool) -> Box:
+    def box(self, backend: Backend) -> Box:
         """A box around the sites, for packing them into keys."""
-        box = self.survey(meta).box
+        box = self.survey(backend).box
         loose = any(high - low > _LOOSE_CELLS * t for low, high, t in zip(box.low[1:], box.high[1:], self.stride))
-        return self.tight_box(meta) if loose and not self._measured else box
+        return self.tight_box(backend) if loose and not self._measured else box
 
     def _refuse_faults(self, survey: Survey) -> None:
         check_batch_column(survey.box.low[0])
@@ -113,36 +108,36 @@ class SiteIndex:
         if self.bounds and (min(low) < 0 or any(a >= n * t for a, n, t in zip(high, self.bounds, self.stride))):
             raise ValueError(f"sites from {low} to {high} don't fit the bounds {self.bounds} at stride {self.stride}")
 
-    def item_count(self, meta: bool) -> int:
-        return self.survey(meta).box.high[0] + 1 if self.batch_size is None else self.batch_size
+    def item_count(self, backend: Backend) -> int:
+        return self.survey(backend).box.high[0] + 1 if self.batch_size is None else self.batch_size
 
     def known_items(self) -> int | None:
         """The batch size, if that takes no sync."""
-        return None if self.batch_size is None and self._survey is None else self.item_count(False)
+        return None if self.batch_size is None and self._survey is None else self.item_count(NATIVE)
 
-    def items(self, meta: bool) -> ItemRows:
+    def items(self, backend: Backend) -> ItemRows:
         if self._items is None:
-            grouped = self.survey(meta).grouped
-            self._items = ItemRows(self.indices, self.item_count(meta), grouped)
+            grouped = self.survey(backend).grouped
+            self._items = ItemRows(self.indices, self.item_count(backend), grouped)
         return self._items
 
-    def begin(self, rule: Rule, meta: bool) -> None:
+    def begin(self, rule: Rule, backend: Backend) -> None:
         """Queues the search that `derived` will need."""
         if rule not in self._derived and rule not in self._begun:
-            self._begun[rule] = downsample(self.indices, self.box(meta), *rule, meta)
+            self._begun[rule] = downsample(self.indices, self.box(backend), *rule, backend)
 
-    def derived(self, rule: Rule, meta: bool) -> SiteIndex:
+    def derived(self, rule: Rule, backend: Backend) -> SiteIndex:
         """The index of a strided or generative layer's output; see `downsample`. A new one costs one sync."""
         found = self._derived.get(rule)
         if found is None:
             step, _, bounds = rule
             begun = self._begun.pop(rule, None)
-            sites, box = begun or downsample(self.indices, self.box(meta), *rule, meta)
-            made = SiteIndex(sites(), step, self.item_count(meta), bounds, trusted(box))
+            sites, box = begun or downsample(self.indices, self.box(backend), *rule, backend)
+            made = SiteIndex(sites(), step, self.item_count(backend), bounds, trusted(box))
             found = self._derived.setdefault(rule, made)  # another thread may have been quicker
         return found
 
-    def map_from(self, source: SiteIndex, taps: Taps, meta: bool) -> KernelMap:
+    def map_from(self, source: SiteIndex, taps: Taps, backend: Backend) -> KernelMap:
         """The rows of `source` in the window around each of these sites."""
         if source is self:
             maps = self._own_maps
@@ -153,20 +148,19 @@ class SiteIndex:
         found = maps.get(taps)
         if found is None:
             mirrored = source is self and taps.mirrored
-            if source is self and self._survey is None and not meta:
-                table = self._survey_and_find(taps)
+            if source is self and self._survey is None:
+                table = self._survey_and_find(taps, backend)
             else:
-                self.survey(meta)
-                table = source.find(self.indices, taps, meta, mirrored)
+                self.survey(backend)
+                table = source.find(self.indices, taps, backend, mirrored)
             found = maps[taps] = KernelMap(table, source.rows, taps, mirrored)
         return found
 
-    def find(self, centres: jt.Var, taps: Taps, meta: bool, mirrored: bool = False) -> jt.Var:
+    def find(self, centres: jt.Var, taps: Taps, backend: Backend, mirrored: bool = False) -> jt.Var:
         """`[K, M]`: the row at each of the `centres` plus each offset, or -1."""
-        box = self.survey(meta).box
+        box = self.survey(backend).box
         if not (self.rows and centres.shape[0]):
             return missing(len(taps.array), centres.shape[0])
-        backend: Any = meta_sites if meta else native_sites
-        if meta not in self._lookups:
-            self._lookups[meta] = backend.lookup(self.indices, box)
-        return backend.neighbours(self.indices, self._lookups[meta], centres, taps.offsets, mirrored)
+        if backend not in self._lookups:
+            self._lookups[backend] = backend.lookup(self.indices, box)
+        return backend.neighbours(self.indices, self._lookups[backend], centres, taps.offsets, mirrored)

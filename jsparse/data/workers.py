@@ -10,8 +10,8 @@ from concurrent.futures import Future, ProcessPoolExecutor
 from typing import Any, Callable
 
 from jsparse.runtime.arrays import LOADER_WORKER
+from jsparse.runtime.jittor_internals import become_worker
 import jittor as jt
-import jittor_utils
 
 _load: Callable[[Any], Any]  # in a worker
 
@@ -20,9 +20,7 @@ def _start(load: Callable[[Any], Any]) -> None:
     global _load
     _load, multiprocessing.current_process().name = load, LOADER_WORKER
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which stops its workers
-    jt.flags.use_cuda_host_allocator = 0
-    jt.jt_init_subprocess()  # turns CUDA off
-    jittor_utils.cc.init_subprocess()  # ends the worker with its parent
+    become_worker()
 
 
 def _run(task: Any) -> Any:

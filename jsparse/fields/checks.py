@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from difflib import get_close_matches
 from enum import Enum
 from numbers import Real
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
@@ -39,9 +39,9 @@ def choose(what: str, given: object, names: Iterable[str]) -> str:
     raise unknown(what, given, names)
 
 
-def member(what: str, given: object, choices: type[Member]) -> Member:
-    if isinstance(given, choices):
-        return given
+def member(what: str, given: object, choices: Iterable[Member]) -> Member:
+    if any(given is choice for choice in choices):
+        return cast(Member, given)
     by_name = {
         choice.name.title().replace("_", "").replace("elu", "eLU").replace("ilu", "iLU"): choice for choice in choices
     }

@@ -8,13 +8,12 @@ from enum import Enum
 from functools import reduce
 from typing import Any, Callable
 
-from jsparse.backends.field_records import Basis, BasisKind, GridLayout
-from jsparse.fields import checks
-from jsparse.ops.columns import join
-from jsparse.ops.encodings import basis_encode
+from jsparse import backends
+from jsparse.fields import checks, source
+from jsparse.ops.field_records import Basis, BasisKind, GridLayout
 from jsparse.runtime import scopes
 from jsparse.runtime.arguments import count
-from jsparse.runtime.arrays import cast, wide_dtype
+from jsparse.runtime.arrays import wide_dtype
 import jittor as jt
 
 # Gives the C++ expressions for the addresses of a grid's levels and table.
@@ -32,12 +31,13 @@ class Encoding(jt.nn.Module):
         self.n_input_dims, self.n_output_dims = count("n_input_dims", n_input_dims), n_output_dims
 
     def execute(self, input: Any) -> jt.Var:
-        x, settings = checks.rows(type(self).__name__, input, self.n_input_dims), scopes.current()
-        wide = wide_dtype(x)
-        narrow = settings.autocast if jt.flags.use_cuda and not settings.meta and wide == "float32" else None
-        return self.encode(cast(x, wide), narrow or wide, settings.meta)
+        x, backend = checks.rows(type(self).__name__, input, self.n_input_dims), backends.select()
+        wide, meta = wide_dtype(x), backend is backends.META
+        narrow = scopes.current().autocast if jt.flags.use_cuda and not meta and wide == "float32" else None
+        return self.encode(backend.cast(x, wide), narrow or wide, meta)
 
     def encode(self, x: jt.Var, dtype: str, meta: bool) -> jt.Var:
+        """The features of float32 or float64 `x`, in `dtype`. With `meta`, use only Jittor's meta-operators."""
         raise NotImplementedError
 
     def expression(self, addresses: Addresses) -> str:
@@ -52,11 +52,10 @@ class _Fixed(Encoding):
         self._basis = basis
 
     def encode(self, x: jt.Var, dtype: str, meta: bool) -> jt.Var:
-        return basis_encode(self._basis, x, dtype, meta)
+        return backends.of_flag(meta).basis_encode(self._basis, x, dtype)
 
     def expression(self, addresses: Addresses) -> str:
-        kind, *numbers = self._basis
-        return f"jsparse::Basis{{jsparse::BasisKind({int(kind)}), {', '.join(map(repr, numbers))}}}"
+        return source.basis(self._basis)
 
 
 class Identity(_Fixed):
@@ -123,7 +122,7 @@ class Composite(Encoding):
             parts.append(part.encode(columns, dtype, meta))
             first += shape[1]
         if self.reduction == Reduction.CONCATENATION:
-            return join(parts, meta and x.shape[0] > 0)
+            return backends.of_flag(meta).join(parts)
         return reduce(operator.add if self.reduction == Reduction.SUM else operator.mul, parts)
 
     def expression(self, addresses: Addresses) -> str:
@@ -132,5 +131,5 @@ class Composite(Encoding):
         first, *rest = self.nested
         text, shift = first.expression(addresses), first.n_input_dims
         for part in rest:
-            text, shift = f"jsparse::joined({text}, {part.expression(addresses)}, {shift})", shift + part.n_input_dims
+            text, shift = source.joined(text, part.expression(addresses), shift), shift + part.n_input_dims
         return text

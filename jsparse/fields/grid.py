@@ -8,10 +8,10 @@ from functools import partial
 
 import numpy as np
 
-from jsparse.backends.field_records import LEVEL, GridLayout, Interpolation
-from jsparse.fields import checks
+from jsparse import backends
+from jsparse.fields import checks, source
 from jsparse.fields.encodings import Addresses, Encoding
-from jsparse.ops.encodings import grid_encode
+from jsparse.ops.field_records import LEVEL, GridLayout, Interpolation
 from jsparse.runtime.arguments import count
 from jsparse.runtime.arrays import to_var
 import jittor as jt
@@ -109,14 +109,12 @@ class Grid(Encoding):
         self.table = to_var(np.random.uniform(-1e-4, 1e-4, self._shape).astype(np.float32))
 
     def encode(self, x: jt.Var, dtype: str, meta: bool) -> jt.Var:
-        return grid_encode(self._layout, x, checks.parameter("Grid", self.table, self._shape), dtype, meta)
+        table = checks.parameter("Grid", self.table, self._shape)
+        return backends.of_flag(meta).grid_encode(self._layout, x, table, dtype)
 
     def expression(self, addresses: Addresses) -> str:
         arrays = addresses(self._layout, checks.parameter("Grid", self.table, self._shape))
-        sizes = (
-            f"{len(self._layout.levels)}, {self._shape[1]}, jsparse::Interpolation({int(self._layout.interpolation)})"
-        )
-        return f"jsparse::GridEncoding<{self.n_input_dims}, float>{{{arrays}, {sizes}}}"
+        return source.grid(self.n_input_dims, arrays, self._layout, self._shape[1])
 
 
 def own_and_float32_levels(grid: Grid) -> tuple[np.ndarray, np.ndarray]:

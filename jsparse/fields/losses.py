@@ -7,10 +7,15 @@ from __future__ import annotations
 
 from typing import Any, ClassVar
 
-from jsparse.backends.field_records import LossKind
 from jsparse.fields import checks
-from jsparse.ops.field_loss import field_loss
+from jsparse.ops.autograd import attach, pin
+from jsparse.ops.dtypes import cast, for_kernels
+from jsparse.ops.field_records import LossKind
+from jsparse.runtime.arrays import wide_dtype
+from jsparse.runtime.operation import Operation
 import jittor as jt
+
+_mean, _mean_grad = Operation("field_loss"), Operation("field_loss_grad")
 
 
 class Loss(jt.nn.Module):
@@ -24,7 +29,9 @@ class Loss(jt.nn.Module):
         predictions, targets = checks.rows(name, predictions, self._channels), checks.rows(name, targets, None)
         if predictions.shape != targets.shape:
             raise ValueError(f"{name} needs targets of shape {list(predictions.shape)}, got {list(targets.shape)}")
-        return field_loss(self._kind, predictions, targets)
+        predictions = pin(for_kernels(predictions))
+        arguments = predictions, pin(cast(targets, wide_dtype(predictions))), self._kind
+        return attach(_mean(*arguments)[0], (predictions,), lambda dmean: _mean_grad(*arguments, dmean), (predictions,))
 
 
 class L1(Loss):

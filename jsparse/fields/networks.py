@@ -7,16 +7,31 @@ from typing import Any
 
 import numpy as np
 
-from jsparse.backends.field_records import Activation, Activations
+from jsparse import backends
 from jsparse.fields import checks, fusion
 from jsparse.fields.encodings import Encoding
 from jsparse.nn.functional.checks import autocast
 from jsparse.ops import mlp
-from jsparse.runtime import scopes
+from jsparse.ops.field_records import Activation, Activations
+from jsparse.ops.rows import Wiring
 from jsparse.runtime.arguments import count
-from jsparse.runtime.arrays import to_var
+from jsparse.runtime.arrays import to_var, wide_dtype
 from jsparse.runtime.graph import tracks_gradients
 import jittor as jt
+
+_ACTIVATIONS = [kind for kind in Activation if kind != Activation.GELU]  # those of tiny-cuda-nn
+
+
+def _layer_by_layer(x: jt.Var, weights: list[jt.Var], activations: Activations) -> jt.Var:
+    (rows, columns), dtype = x.shape, str(x.dtype)
+    backend = backends.select() if rows else backends.NATIVE
+    x = x if jt.flags.use_cuda and backend is backends.NATIVE else backend.cast(x, wide_dtype(x))
+    if padding := weights[0].shape[1] - columns:
+        x = backend.join([x, jt.ones((rows, padding), x.dtype).stop_grad()])
+    for i, weight in enumerate(weights, 1):
+        z = backend.conv(x, weight, None, Wiring(), transposed=True)
+        x = backend.activate(activations.last if i == len(weights) else activations.hidden, z)
+    return backend.cast(x, dtype)
 
 
 class CutlassMLP(jt.nn.Module):
@@ -41,7 +56,7 @@ class CutlassMLP(jt.nn.Module):
             count("n_output_dims", n_output_dims),
         )
         self.activations = Activations(
-            *(checks.member("activation", name, Activation) for name in (activation, output_activation))
+            *(checks.member("activation", name, _ACTIVATIONS) for name in (activation, output_activation))
         )
         hidden = [count("n_neurons", n_neurons)] * count("n_hidden_layers", n_hidden_layers, 0)
         sizes = [-(-self.n_input_dims // 16) * 16, *hidden, self.n_output_dims]
@@ -65,7 +80,7 @@ class CutlassMLP(jt.nn.Module):
         x = autocast(checks.rows(type(self).__name__, input, self.n_input_dims))
         if self.fuses(str(x.dtype)):
             return mlp.fused(x, self.matrices(), self.activations)
-        return mlp.layered(x, self.matrices(), self.activations, scopes.uses_meta())
+        return _layer_by_layer(x, self.matrices(), self.activations)
 
 
 class FullyFusedMLP(CutlassMLP):
@@ -76,7 +91,7 @@ class FullyFusedMLP(CutlassMLP):
     """
 
     def fuses(self, dtype: str) -> bool:
-        return mlp.can_fuse(self.matrices(), dtype, scopes.uses_meta())
+        return mlp.can_fuse(self.matrices(), dtype) and backends.select().fuses
 
 
 class NetworkWithInputEncoding(jt.nn.Module):

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
+from jsparse import backends
 from jsparse.fields.encodings import Encoding
 from jsparse.nn.functional.voxelize import voxel_to_point
-from jsparse.ops.columns import join
 from jsparse.point_tensor import PointTensor
 from jsparse.runtime.arguments import count, voxel_sizes
 from jsparse.runtime.arrays import cast, to_var
@@ -38,7 +38,7 @@ class SparseFeatures(Encoding):
         if self._tensor is None:
             raise RuntimeError("SparseFeatures has no tensor to read: call bind(tensor) first")
         if self.n_input_dims == 3:
-            x = join([jt.zeros((x.shape[0], 1), x.dtype).stop_grad(), x], meta and x.shape[0] > 0)
+            x = backends.of_flag(meta).join([jt.zeros((x.shape[0], 1), x.dtype).stop_grad(), x])
         if self.voxel_size != (1, 1, 1) and x.shape[0]:
             # Jittor's division is approximate.
             x = x * to_var((1 / np.array([1, *self.voxel_size])).astype(str(x.dtype))).stop_grad()

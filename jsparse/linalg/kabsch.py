@@ -5,12 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from jsparse.backends.native import kabsch as native
 from jsparse.ops.autograd import attach_all, pin
 from jsparse.ops.clouds import as_floats, position_dtype
 from jsparse.runtime.arrays import as_array
-from jsparse.runtime.kernel import absent
+from jsparse.runtime.operation import Operation
 import jittor as jt
+
+_kabsch, _kabsch_grad = Operation("kabsch"), Operation("kabsch_grad")
 
 
 def kabsch(source: Any, target: Any, weights: Any = None) -> tuple[jt.Var, jt.Var]:
@@ -35,7 +36,7 @@ def kabsch(source: Any, target: Any, weights: Any = None) -> tuple[jt.Var, jt.Va
     count = math.prod(batch)
     pairs = [pin(as_floats(points, dtype).reshape(count, size, dims)) for points in (source, target)]
     if weights is None:
-        pairs.append(absent(dtype, 2))
+        pairs.append(None)
     else:
         weights = as_array("weights", weights)
         if list(weights.shape) != shape[:-1]:
@@ -43,6 +44,6 @@ def kabsch(source: Any, target: Any, weights: Any = None) -> tuple[jt.Var, jt.Va
         if not isinstance(weights, jt.Var) and (weights < 0).any():
             raise ValueError(f"weights can't be negative, got {weights.min()}")
         pairs.append(pin(as_floats(weights, dtype).reshape(count, size)))
-    *motion, record = native.kabsch(pairs)
-    rotation, translation = attach_all(motion, pairs, lambda *grads: native.backward(pairs, record, *grads), pairs)
+    *motion, record = _kabsch(*pairs)
+    rotation, translation = attach_all(motion, pairs, lambda *grads: _kabsch_grad(*pairs, record, *grads), pairs)
     return rotation.reshape(*batch, dims, dims), translation.reshape(*batch, dims)

@@ -5,13 +5,16 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from jsparse.backends.native import normals as native
 from jsparse.ops.autograd import attach, pin
 from jsparse.ops.clouds import cloud
-from jsparse.ops.knn import neighbour_table, sum_by_neighbour, useful_width
+from jsparse.ops.global_pool import sum_rows
+from jsparse.ops.knn import neighbour_table, useful_width
 from jsparse.ops.rows import ItemRows
 from jsparse.runtime.arguments import count, per_axis
+from jsparse.runtime.operation import Operation
 import jittor as jt
+
+_normals, _normals_grad = Operation("normals"), Operation("normals_grad")
 
 
 def estimate_normals(points: Any, k: int = 16, batch: Any = None, ids: Any = None, viewpoint: Any = 0) -> jt.Var:
@@ -31,10 +34,10 @@ def estimate_normals(points: Any, k: int = 16, batch: Any = None, ids: Any = Non
     if not all(map(math.isfinite, eye)):
         raise ValueError(f"viewpoint must be finite, got {eye}")
     table, positions = neighbour_table(given, given, useful_width(given, k)), pin(given.points)
-    results = native.estimate_normals(positions, table, eye)
+    results = _normals(positions, table, eye)
 
     def backward(dnormals: jt.Var) -> list[jt.Var]:
         entries = ItemRows(table.reshape(table.numel(), 1), rows, False)
-        return [sum_by_neighbour(native.backward(positions, table, results, dnormals), entries)]
+        return [sum_rows(_normals_grad(positions, table, *results, dnormals)[0], entries)]
 
     return attach(results[0], (positions,), backward, (positions,))

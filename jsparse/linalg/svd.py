@@ -5,10 +5,13 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from jsparse.backends.native import svd as native
 from jsparse.ops.autograd import attach_all, pin
-from jsparse.runtime.arrays import FLOATS, as_array, cast, to_var, wide_dtype
+from jsparse.ops.dtypes import cast
+from jsparse.runtime.arrays import FLOATS, as_array, to_var, wide_dtype
+from jsparse.runtime.operation import Operation
 import jittor as jt
+
+_svd, _svd_grad = Operation("svd"), Operation("svd_grad")
 
 MAX_ENTRIES = 2**30 - 1
 
@@ -34,7 +37,7 @@ def svd(a: Any) -> tuple[jt.Var, jt.Var, jt.Var]:
         raise ValueError(f"svd takes matrices of at most {MAX_ENTRIES} entries, got {m} x {n}")
     given, flat = to_var(given), len(batch) == 1
     matrices = pin(cast(given if flat else given.reshape(math.prod(batch), m, n), wide_dtype(given)))
-    factors = native.svd(matrices)
-    results = attach_all(factors, (matrices,), lambda *grads: [native.backward(factors, grads)], (matrices,))
+    factors = _svd(matrices)
+    results = attach_all(factors, (matrices,), lambda *grads: _svd_grad(*factors, *grads), (matrices,))
     u, s, v = (cast(var if flat else var.reshape(*batch, *list(var.shape)[1:]), dtype) for var in results)
     return u, s, v

@@ -1,1 +1,1 @@
-"""Differentiable primitives on plain Vars and row tables. Each chooses a backend and attaches the gradient."""
+"""The library's operations with their gradients, on plain Vars and row tables. They make up the native backend."""

@@ -1,50 +1,83 @@
-"""`+`, `-` and `*` on the values of sparse tensors."""
+"""Arithmetic on each value alone. Each gradient is made of these same steps, so they have those of any order."""
 
 from __future__ import annotations
 
-from numbers import Real
-from typing import Any
-
 import numpy as np
 
-from jsparse.ops.autograd import guard
-from jsparse.ops.global_pool import spread
-from jsparse.runtime.arrays import as_array, cast, to_var
+from jsparse.ops.autograd import attach, needs_grad, pin, tracks_gradients
+from jsparse.ops.dtypes import cast, for_kernels
+from jsparse.ops.records import Combination
+from jsparse.runtime.operation import Operation
 import jittor as jt
 
+_combine, _affine, _gate, _dropout = map(Operation, ("combine", "affine", "gate", "dropout"))
 
-def operand(other: Any, values: jt.Var, meta: bool) -> jt.Var | None:
-    """A number, or an array `[1]`, `[C]`, `[1, C]`, `[N, 1]` or `[N, C]`, in the shape of `values`; else None.
 
-    Float values keep their type. Jittor's own broadcasting would sum the gradient with atomics on a GPU.
-    """
-    if not isinstance(other, (Real, jt.Var, np.ndarray)):
-        return None
-    (rows, channels), dtype = values.shape, str(values.dtype)
-    if isinstance(other, Real):
-        number = np.array([other], np.float64 if dtype == "float64" or not isinstance(other, int) else np.int64)
-        if not values.dtype.is_float():
-            dtype = dtype if number.dtype.kind == "i" else "float32"
-        return to_var(number.astype("float32" if dtype == "bfloat16" else dtype)).stop_grad().cast(dtype)
-    array = to_var(as_array("the operand", other))
-    shape = tuple(array.shape)
-    if shape not in ((1,), (channels,), (1, 1), (1, channels), (rows, 1), (rows, channels)):
-        raise ValueError(
-            f"can't combine values [{rows}, {channels}] with shape {list(shape)}: pass [C], [N, 1] or [N, C], or for "
-            "one row per item jsparse.broadcast(x, per_item)"
-        )
-    if not values.dtype.is_float():
-        return array
-    array = cast(array, dtype)
-    if shape == (rows, channels):
-        return array
-    if shape == (rows, 1):
-        return spread(array.reshape(1, rows), None, channels, meta).transpose() if rows else values.detach()
-    if array.numel() < channels:  # in two steps, since kernels count rows in 32 bits
-        array = spread(array.reshape(1, 1), None, channels, meta)
-    return spread(array.reshape(1, channels), None, rows, meta)
+def affine(x: jt.Var, scale: float, shift: float = -0.0) -> jt.Var:
+    """`x * scale + shift`, in a type that the kernels take. Only a shift of -0 leaves every product as it is."""
+    [y] = _affine(x, scale, shift, trainable=tracks_gradients())
+    return attach(y, (x,), lambda dy: [dy if scale == 1 else affine(dy, scale)], None)
 
 
 def multiply(left: jt.Var, right: jt.Var) -> jt.Var:
-    """The guards stand before the product, so that Jittor can still fuse it with what follows."""
-    return guard(left, left, right) * guard(right, left, right)
+    """For Vars of one shape, and one type that the kernels take."""
+    left, right = pin(left), pin(right)
+    wants_left, wants_right = needs_grad(left), needs_grad(right)
+
+    def backward(dy: jt.Var) -> list[jt.Var | None]:
+        return [multiply(dy, right) if wants_left else None, multiply(dy, left) if wants_right else None]
+
+    [y] = _combine(left, right, Combination.MULTIPLY, trainable=tracks_gradients())
+    return attach(y, (left, right), backward, None)
+
+
+def _add(left: jt.Var, right: jt.Var, kind: Combination) -> jt.Var:
+    negates = kind == Combination.SUBTRACT and needs_grad(right)
+    [y] = _combine(left, right, kind, trainable=tracks_gradients())
+    return attach(y, (left, right), lambda dy: [dy, affine(dy, -1) if negates else dy], None)
+
+
+def _with_number(x: jt.Var, number: float, kind: Combination, number_first: bool) -> jt.Var:
+    dtype = str(x.dtype)
+    if dtype == "float16":  # the CPU computes in float32, and must use the number that a GPU does
+        with np.errstate(over="ignore"):
+            number = float(np.float16(number))
+    if kind == Combination.SUBTRACT:
+        scale, shift = (-1, number) if number_first else (1, -float(number))
+        return cast(affine(for_kernels(x), scale, shift), dtype)
+    return cast(affine(for_kernels(x), *((1, number) if kind == Combination.ADD else (number,))), dtype)
+
+
+def combine(left: jt.Var | float, right: jt.Var | float, kind: Combination) -> jt.Var:
+    """The sum, difference or product of floats of one shape and type. Either side may be a number."""
+    if not isinstance(left, jt.Var):
+        return _with_number(right, left, kind, True)
+    if not isinstance(right, jt.Var):
+        return _with_number(left, right, kind, False)
+    sides = for_kernels(left), for_kernels(right)
+    return cast(multiply(*sides) if kind == Combination.MULTIPLY else _add(*sides, kind), str(left.dtype))
+
+
+def _gated(x: jt.Var, signs: jt.Var, slope: float) -> jt.Var:
+    [y] = _gate(x, signs, slope, trainable=tracks_gradients())
+    return attach(y, (x,), lambda dy: [_gated(dy, signs, slope)], None)
+
+
+def leaky_relu(x: jt.Var, slope: float) -> jt.Var:
+    """Slope 1 is no activation, and slope 0 is ReLU. NaN passes through."""
+    if slope == 1:
+        return x
+    dtype, x = str(x.dtype), for_kernels(x)
+    [y] = _gate(x, x, slope, trainable=tracks_gradients())
+    signs = y if slope >= 0 else pin(x)  # the next layer keeps the result anyway
+    return cast(attach(y, (x,), lambda dy: [_gated(dy, signs, slope)], None), dtype)
+
+
+def _dropped(x: jt.Var, draws: jt.Var, p: float) -> jt.Var:
+    [y] = _dropout(x, draws, p, trainable=tracks_gradients())
+    return attach(y, (x,), lambda dy: [_dropped(dy, draws, p)], None)
+
+
+def dropout(x: jt.Var, p: float) -> jt.Var:
+    """Zeroes each value with probability `p`, by Jittor's generator, and divides the others by `1 - p`."""
+    return cast(_dropped(for_kernels(x), jt.random(x.shape).stop_grad(), p), str(x.dtype))

@@ -14,7 +14,9 @@ def needs_grad(var: jt.Var | None) -> bool:
     return var is not None and tracks_gradients() and not var.is_stop_grad()
 
 
-def attach(result: jt.Var, inputs: Sequence[jt.Var | None], backward: Backward, saved: Sequence[jt.Var] = ()) -> jt.Var:
+def attach(
+    result: jt.Var, inputs: Sequence[jt.Var | None], backward: Backward, saved: Sequence[jt.Var | None] | None = ()
+) -> jt.Var:
     """`attach_all` for one result."""
     return attach_all([result], inputs, backward, saved)[0]
 

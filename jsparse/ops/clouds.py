@@ -8,7 +8,6 @@ import numpy as np
 
 from jsparse.ops.sites import MAX_ITEMS, MAX_ROWS, check_rows
 from jsparse.runtime.arrays import Array, as_array, cast, to_numpy, to_var
-from jsparse.runtime.kernel import absent
 import jittor as jt
 
 _EXACT_IN_FLOAT32 = frozenset(("float16", "bfloat16", "float32"))
@@ -29,7 +28,7 @@ class Batching(NamedTuple):
 
 class Cloud(NamedTuple):
     points: jt.Var  # [N, D], float32 or float64
-    ids: jt.Var  # each point's item, or absent if there is only one
+    ids: jt.Var | None  # each point's item, or None if there is only one
     batching: Batching
 
 
@@ -72,7 +71,8 @@ def _batching(suffix: str, rows: int, batch: Any, ids: Any) -> Batching:
     if len(counts) > MAX_ITEMS:
         raise ValueError(f"batch{suffix} has {len(counts)} items, and the limit is {MAX_ITEMS}")
     items = np.repeat(np.arange(len(counts), dtype=np.int32), counts) if len(counts) > 1 else None
-    return Batching(counts, items, True, may_be_ids=len(counts) == rows > 1)
+    # As ids, [3, 0, 0] would be out of order and name more items than there are points.
+    return Batching(counts, items, True, may_be_ids=len(counts) == rows > 1 and rows not in counts[:-1])
 
 
 def _refuse_ids_as_counts(suffix: str, batching: Batching) -> Batching:
@@ -108,7 +108,7 @@ def as_floats(array: Array, dtype: str) -> jt.Var:
 
 
 def _cloud(points: jt.Var, batching: Batching) -> Cloud:
-    return Cloud(points, absent("int32") if batching.ids is None else to_var(batching.ids), batching)
+    return Cloud(points, None if batching.ids is None else to_var(batching.ids), batching)
 
 
 def cloud(name: str, data: Any, batch: Any, ids: Any) -> Cloud:
@@ -131,7 +131,10 @@ def cloud_pair(x: Any, y: Any, batch_x: Any, batch_y: Any, ids_x: Any, ids_y: An
     queries = _cloud(as_floats(second, dtype), _batching("_y", second.shape[0], batch_y, ids_y))
     for known, other, batched, plain in (("x", "y", references, queries), ("y", "x", queries, references)):
         # One query for each item is as many counts as points. The other side's counts show that they are meant so.
-        if plain.batching.may_be_ids or len(plain.batching.counts) != len(batched.batching.counts):
+        # Those of a single point show nothing, since [1] could be its id.
+        other_side = plain.batching
+        telling = other_side.counts.sum() > 1 or len(other_side.counts) == len(batched.batching.counts)
+        if other_side.may_be_ids or not (other_side.given and telling):
             _refuse_ids_as_counts(f"_{known}", batched.batching)
         if batched.batching.ids is not None and not plain.batching.given:
             raise ValueError(

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
-from jsparse.backends.native import columns as native
 from jsparse.ops.autograd import attach, attach_all
-from jsparse.runtime.arrays import cast, concatenate
+from jsparse.ops.dtypes import cast
+from jsparse.runtime.operation import Operation
 import jittor as jt
+
+_join, _split = Operation("join"), Operation("split")
 
 
 def common_dtype(parts: list[jt.Var]) -> str:
@@ -18,27 +20,21 @@ def common_dtype(parts: list[jt.Var]) -> str:
     return "float64" if "float64" in dtypes else "float32"
 
 
-def join(parts: list[jt.Var], meta: bool) -> jt.Var:
+def join(parts: list[jt.Var]) -> jt.Var:
     """`[N, C1 + C2 + ...]` from `[N, C1]`, `[N, C2]`, ..."""
     dtype = common_dtype(parts)
     parts = [cast(part, dtype) for part in parts]
-    if meta:
-        return concatenate(parts, 1)
     widths = [part.shape[1] for part in parts]
-    return attach(native.join(parts, widths), parts, lambda dy: native.split(dy, widths))
+    return attach(_join(parts)[0], parts, lambda dy: _split(dy, widths))
 
 
-def split(whole: jt.Var, count: int, meta: bool) -> list[jt.Var]:
+def split(whole: jt.Var, count: int) -> list[jt.Var]:
     """`count` equal parts of the columns of `[N, C]`."""
-    rows, width = whole.shape[0], whole.shape[1] // count
     if count == 1:
         return [whole]
-    if meta:
-        return [whole[:, i * width : (i + 1) * width] for i in range(count)]
+    shape, dtype = (whole.shape[0], whole.shape[1] // count), str(whole.dtype)
 
     def backward(*dparts: jt.Var | None) -> list[jt.Var]:
-        parts = [jt.zeros((rows, width), dtype) if part is None else part for part in dparts]
-        return [native.join(parts, [width] * count)]
+        return _join([jt.zeros(shape, dtype) if part is None else part for part in dparts])
 
-    dtype = str(whole.dtype)
-    return attach_all(native.split(whole, [width] * count), (whole,), backward, ())
+    return attach_all(_split(whole, [shape[1]] * count), (whole,), backward, ())

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from jsparse.backends.native import norm as native_norm
-from jsparse.backends.native.conv import Epilogue
 from jsparse.ops.autograd import attach_all, needs_grad, pin, tracks_gradients
-from jsparse.ops.conv import Wiring, conv, conv_with_backward, gather_product
-from jsparse.ops.dtypes import widen, working_dtype
-from jsparse.ops.norm import Norm, norm, run_kernel
+from jsparse.ops.conv import Epilogue, conv, conv_with_backward, gather_product
+from jsparse.ops.dtypes import cast, working_dtype
+from jsparse.ops.norm import Norm, norm, norm_grad, run_kernel
+from jsparse.ops.rows import Wiring
+from jsparse.ops.shared_norm import shared_norm
 from jsparse.runtime import scopes
 import jittor as jt
 
@@ -27,19 +27,19 @@ def conv_norm(
     With `relay`, a copy of `x` may follow. The gradient of whatever uses that in place of `x` is added in the epilogue.
     """
     gamma, beta, running = spec.gamma, spec.beta, spec.running
-    working = working_dtype(x, False)
+    working = working_dtype(x)
     if spec.shared or (
         working and any(var is not None and str(var.dtype) != working for var in (x, weight, bias, gamma, beta))
     ):
-        return [norm(conv(x, weight, bias, wiring, False), spec, False, residual, slope)]
+        return [(shared_norm if spec.shared else norm)(conv(x, weight, bias, wiring), spec, residual, slope)]
     if residual is not None:
-        residual = widen(residual, str(x.dtype))
+        residual = cast(residual, str(x.dtype))
 
     inputs = (x, weight, bias, residual, gamma, beta)
     if running is not None and running.fixed and (not tracks_gradients() or not any(map(needs_grad, inputs))):
         mean, variance = running.mean, running.variance
         if working:
-            mean, variance = widen(mean, working), widen(variance, working)
+            mean, variance = cast(mean, working), cast(variance, working)
         epilogue = Epilogue(bias, mean, variance, gamma, beta, residual, spec.eps, slope)
         return [gather_product(x, weight, wiring.table, wiring.reverse, False, scopes.current().exact, epilogue)]
 
@@ -48,7 +48,7 @@ def conv_norm(
     y, saved = run_kernel(z, gamma, beta, spec, residual, slope, working)
 
     def backward(dy: jt.Var | None, relayed: jt.Var | None = None) -> list[jt.Var | None]:
-        dz, *others = native_norm.backward(saved, jt.zeros_like(z) if dy is None else dy)
+        dz, *others = norm_grad(saved, jt.zeros_like(z) if dy is None else dy)
         return [*conv_backward(dz, relayed), *others]
 
     results = [y, x] if relay and needs_grad(x) else [y]

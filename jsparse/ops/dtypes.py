@@ -1,25 +1,35 @@
-"""The types in which operations compute. Only the GPU kernels take 16-bit floats as they are."""
+"""Casts, and the types in which kernels compute. Only the GPU's take 16-bit floats as they are."""
 
 from __future__ import annotations
 
-from jsparse.runtime.arrays import cast, wide_dtype
+from jsparse.ops.autograd import attach, tracks_gradients
+from jsparse.runtime.arrays import FLOATS, wide_dtype
+from jsparse.runtime.operation import DTYPES, Operation
 import jittor as jt
 
-
-def working_dtype(x: jt.Var, meta: bool) -> str | None:
-    """The type to which features and parameters must be cast, or None if the kernels take them as they are."""
-    if jt.flags.use_cuda and not meta:
-        return None
-    return wide_dtype(x)
+_cast = Operation("cast")
 
 
-def summing_dtype(x: jt.Var, meta: bool) -> str | None:
-    """`working_dtype` for an operation that sums over rows, or whose gradient does.
+def cast(x: jt.Var, dtype: str) -> jt.Var:
+    """Floats round to the nearest value, and have gradients of any order."""
+    source = str(x.dtype)
+    if source == dtype:
+        return x
+    if source not in FLOATS or dtype not in FLOATS:
+        return x.cast(dtype)
+    [y] = _cast(x, DTYPES[dtype], trainable=tracks_gradients())
+    return attach(y, (x,), lambda dy: [cast(dy, source)], None)
 
-    Meta-operators add their terms one by one, so in float32 a million rows would lose all but two digits.
-    """
-    return "float64" if meta else working_dtype(x, meta)
 
-
-def widen(var: jt.Var | None, dtype: str) -> jt.Var | None:
+def cast_optional(var: jt.Var | None, dtype: str) -> jt.Var | None:
     return None if var is None else cast(var, dtype)
+
+
+def working_dtype(x: jt.Var) -> str | None:
+    """The type to which features and parameters must be cast, or None if the kernels take them as they are."""
+    return None if jt.flags.use_cuda else wide_dtype(x)
+
+
+def for_kernels(x: jt.Var) -> jt.Var:
+    """`x` in a type that the active device's kernels take."""
+    return x if jt.flags.use_cuda else cast(x, wide_dtype(x))

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 
-from jsparse.backends.native import global_pool
-from jsparse.backends.native import knn as native
 from jsparse.ops.clouds import Cloud
-from jsparse.ops.rows import ItemRows
+from jsparse.runtime import graph
+from jsparse.runtime.operation import Operation
 import jittor as jt
+
+_knn, _count_edges, _list_edges = map(Operation, ("knn", "count_edges", "list_edges"))
 
 _FIRST_WIDTH = 64
 
@@ -27,7 +28,7 @@ def neighbour_table(
         raise ValueError(f"{queries} queries with {k} neighbours each pass the limit of 2**31 - 1: query them in parts")
     items = max(len(x.batching.counts), len(y.batching.counts), 1)
     largest = max(x.batching.largest, y.batching.largest)
-    return native.knn([x.points, x.ids], [y.points, y.ids], items, largest, k, radius, cosine, skip_self)
+    return _knn(x.points, x.ids, y.points, y.ids, items, largest, k, radius, cosine, skip_self)[0]
 
 
 def neighbour_edges(
@@ -47,12 +48,8 @@ def neighbour_edges(
     width = k if radius == math.inf else min(k, _FIRST_WIDTH)
     while True:
         table = neighbour_table(x, y, width, radius, cosine, skip_self)
-        count = native.count_edges(table)
-        if width == k or not count.full:
-            return native.list_edges(table, count, flipped)
+        report, firsts = _count_edges(table)
+        edges, any_row_full = graph.read(report)
+        if width == k or not any_row_full:
+            return _list_edges(table, firsts, edges, flipped)[0]
         width = min(k, 4 * width)
-
-
-def sum_by_neighbour(per_entry: jt.Var, entries: ItemRows) -> jt.Var:
-    """Adds up a row for each entry of a table, by the point that the entry names."""
-    return global_pool.global_pool(per_entry, entries.ranges(), "sum", wide=True)[0]

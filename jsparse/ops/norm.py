@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from jsparse.backends.meta import norm as meta_norm
-from jsparse.backends.native import norm as native
-from jsparse.backends.records import Statistics
-from jsparse.ops.autograd import attach, guard, pin
-from jsparse.ops.dtypes import summing_dtype, widen
+from jsparse.ops.autograd import attach, pin
+from jsparse.ops.dtypes import cast, cast_optional, working_dtype
+from jsparse.ops.records import Statistics
 from jsparse.ops.rows import ItemRows
-from jsparse.ops.shared_norm import shared_norm
-from jsparse.runtime.arrays import cast
+from jsparse.runtime.operation import Operation
 import jittor as jt
+
+_norm, _norm_grad = Operation("norm"), Operation("norm_grad")
+
+# What the backward kernel needs: the arguments that it shares with the forward one, the statistics, and after a
+# residual the result.
+Saved = tuple[tuple[Any, ...], jt.Var, Any]
 
 
 class Norm(NamedTuple):
@@ -24,19 +27,12 @@ class Norm(NamedTuple):
     running: Statistics | None = None
     items: ItemRows | None = None
     group_size: int = 1
-    shared: bool = False  # measured over the rows of all MPI ranks
+    shared: bool = False  # measured over the rows of all MPI ranks: see `shared_norm`
 
 
-def _update(running: Statistics | None, mean: jt.Var, variance: jt.Var) -> None:
-    if running is not None and not running.fixed:
-        running.mean.update(cast(mean, str(running.mean.dtype)))
-        running.variance.update(cast(variance, str(running.variance.dtype)))
-
-
-def _widened(running: Statistics | None, dtype: str | None) -> Statistics | None:
-    if running is None or dtype is None:
-        return running
-    return running._replace(mean=cast(running.mean, dtype), variance=cast(running.variance, dtype))
+def update(running: Statistics, mean: jt.Var, variance: jt.Var) -> None:
+    running.mean.update(cast(mean, str(running.mean.dtype)))
+    running.variance.update(cast(variance, str(running.variance.dtype)))
 
 
 def run_kernel(
@@ -47,50 +43,30 @@ def run_kernel(
     residual: jt.Var | None,
     slope: float,
     working: str | None = None,
-) -> tuple[jt.Var, native.Saved]:
+) -> tuple[jt.Var, Saved]:
     """Normalizes pinned arguments, without a gradient, and updates the running statistics."""
-    items = None if spec.items is None else spec.items.ranges()
-    running = _widened(spec.running, working)
-    y, mean, variance, saved = native.normalize(
-        x, gamma, beta, items, spec.group_size, running, spec.eps, residual, slope
-    )
-    _update(spec.running, mean, variance)
-    return y, saved
-
-
-def _on_meta_operators(x: jt.Var, spec: Norm, residual: jt.Var | None, slope: float) -> jt.Var:
-    if not x.shape[0]:
-        return x
-    dtype = str(x.dtype)
-    running = _widened(spec.running, dtype)
-    if running is not None:
-        y, mean, variance = meta_norm.batch_norm(x, running, spec.eps)
-        _update(spec.running, mean, variance)
-    else:
-        assert spec.items is not None
-        y = meta_norm.group_norm(x, spec.items.batch(), spec.items.count, spec.group_size, spec.eps)
-    if spec.gamma is not None:
-        y = y * cast(spec.gamma, dtype)
-    if spec.beta is not None:
-        y = y + cast(spec.beta, dtype)
-    return meta_norm.activate(y if residual is None else y + residual, slope)
-
-
-def norm(x: jt.Var, spec: Norm, meta: bool, residual: jt.Var | None = None, slope: float = 1.0) -> jt.Var:
-    """`activate(normalize(x) * gamma + beta + residual)`, in the type of `x`. `slope` is in [0, 1]; 1 is none."""
-    dtype, working = str(x.dtype), summing_dtype(x, meta and not spec.shared)
-    given, gamma, beta = x, spec.gamma, spec.beta
+    order, starts = (None, None) if spec.items is None else spec.items.ranges()
+    mean, variance, momentum, fixed = spec.running or (None, None, 0.0, False)
     if working:
-        x, gamma, beta = cast(x, working), widen(gamma, working), widen(beta, working)
-    residual = widen(residual, working or dtype)
-    if spec.shared:
-        assert spec.running is not None
-        y, mean, variance = shared_norm(x, gamma, beta, spec.running, spec.eps, residual, slope)
-        _update(spec.running, mean, variance)
-        return cast(y, dtype)
-    if meta:
-        return guard(cast(_on_meta_operators(x, spec, residual, slope), dtype), given, spec.gamma)
-    x, gamma, beta = pin(x), pin(gamma), pin(beta)
+        mean, variance = cast_optional(mean, working), cast_optional(variance, working)
+    arguments = x, gamma, beta, order, starts, spec.group_size, fixed, slope
+    y, stats, new_mean, new_variance = _norm(*arguments, spec.eps, residual, mean, variance, momentum)
+    if spec.running and not fixed:
+        update(spec.running, new_mean, new_variance)
+    return y, (arguments, stats, None if residual is None else y)
+
+
+def norm_grad(saved: Saved, dy: jt.Var) -> list[jt.Var]:
+    """The gradients of x, the residual, gamma and beta."""
+    arguments, stats, y = saved
+    return _norm_grad(*arguments, stats, dy, y)
+
+
+def norm(x: jt.Var, spec: Norm, residual: jt.Var | None = None, slope: float = 1.0) -> jt.Var:
+    """`activate(normalize(x) * gamma + beta + residual)`, in the type of `x`. `slope` is in [0, 1]; 1 is none."""
+    dtype, working, gamma, beta = str(x.dtype), working_dtype(x), spec.gamma, spec.beta
+    if working:
+        x, gamma, beta = cast(x, working), cast_optional(gamma, working), cast_optional(beta, working)
+    x, gamma, beta, residual = pin(x), pin(gamma), pin(beta), cast_optional(residual, working or dtype)
     y, saved = run_kernel(x, gamma, beta, spec, residual, slope, working)
-    y = attach(y, (x, residual, gamma, beta), lambda dy: native.backward(saved, dy), saved.inputs[:2])
-    return cast(y, dtype)
+    return cast(attach(y, (x, residual, gamma, beta), lambda dy: norm_grad(saved, dy), (x, gamma)), dtype)

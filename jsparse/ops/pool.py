@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-from jsparse.backends.meta import pool as meta_pool
-from jsparse.backends.native import pool as native
 from jsparse.ops.autograd import attach, needs_grad
-from jsparse.ops.conv import Wiring
-from jsparse.ops.dtypes import working_dtype
-from jsparse.runtime.arrays import cast
+from jsparse.ops.dtypes import cast, for_kernels
+from jsparse.ops.records import POOLINGS
+from jsparse.ops.rows import RowTable
+from jsparse.runtime.operation import Operation
 import jittor as jt
 
+_pool, _pool_grad = Operation("pool"), Operation("pool_grad")
 
-def pool(x: jt.Var, wiring: Wiring, kind: str, meta: bool) -> jt.Var:
+
+def pool(x: jt.Var, table: RowTable, reverse: bool, kind: str) -> jt.Var:
     """The "sum", "mean" or "max" of the rows that each output meets, in the type of `x`."""
-    table, reverse = wiring
-    if table is None:
-        return x.clone()
-    dtype = str(x.dtype)
-    x = cast(x, working_dtype(x, meta) or dtype)
-    if meta:
-        return cast(meta_pool.pool(x, (table.inverse(meta) if reverse else table).entries, kind), dtype)
-    y, *record = native.pool(x, *table.directed(reverse), kind, needs_grad(x))
-    return cast(attach(y, (x,), lambda dy: [native.backward(dy, *table.directed(not reverse), kind, record)]), dtype)
+    dtype, x = str(x.dtype), for_kernels(x)
+    y, *record = _pool(x, *table.directed(reverse), POOLINGS[kind], needs_grad(x))
+    return cast(
+        attach(y, (x,), lambda dy: _pool_grad(dy, *table.directed(not reverse), POOLINGS[kind], *record)), dtype
+    )

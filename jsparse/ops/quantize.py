@@ -8,14 +8,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jsparse.backends.meta.search import take_rows
-from jsparse.backends.native import quantize as native
-from jsparse.backends.records import Box, Packing
 from jsparse.ops.autograd import attach, needs_grad, pin
+from jsparse.ops.dtypes import cast
+from jsparse.ops.records import Box, Packing
+from jsparse.ops.select import take_rows
 from jsparse.ops.sites import check_batch_column, measure, to_sites
-from jsparse.runtime.arrays import FLOATS, Array, cast, to_var
+from jsparse.runtime import graph
+from jsparse.runtime.arrays import FLOATS, Array, to_var
+from jsparse.runtime.operation import Operation
 from jsparse.runtime.toolchain import BUILD_HOST_MODULE
 import jittor as jt
+
+_group_points, _describe_voxels, _merge_points = map(Operation, ("group_points", "describe_voxels", "merge_points"))
 
 MERGE_MODES = ("sum", "average", "sample")
 
@@ -63,7 +67,9 @@ def quantize(positions: Array, voxel_size: tuple[float, ...]) -> Voxels:
     if on_host:
         return _on_host(positions, voxel_size)
     sites = to_sites(positions, voxel_size)
-    return Voxels(*native.group_points(sites, _packing(measure(sites)), columns))
+    count, order, starts, inverse = _group_points(sites, *_packing(measure(sites)))
+    indices, first, counts = _describe_voxels(order, starts, graph.read(count)[0], sites, columns)
+    return Voxels(indices, first, inverse, counts, order, starts)
 
 
 def _merged_dtype(dtype: str, mode: str) -> str:
@@ -95,9 +101,10 @@ def merge(values: Array, voxels: Voxels, mode: str) -> Array:
         return cast(values, dtype)
     values = cast(values, "float32" if dtype in ("float16", "bfloat16") else dtype)
     inverse, counts = pin(voxels.inverse) if needs_grad(values) else voxels.inverse, voxels.counts
-    merged = native.merge_points(values, voxels.order, voxels.starts, counts.shape[0], mode == "average")
+    [merged] = _merge_points(values, voxels.order, voxels.starts, counts.shape[0], mode == "average")
 
     def backward(dy: jt.Var) -> list[jt.Var]:
-        return [take_rows(dy / to_var(counts).cast(dy.dtype).unsqueeze(1) if mode == "average" else dy, inverse)]
+        shares = dy / to_var(counts).cast(dy.dtype).unsqueeze(1) if mode == "average" else dy
+        return [take_rows(shares, inverse.reshape(1, -1))]
 
     return cast(attach(merged, (values,), backward), dtype)

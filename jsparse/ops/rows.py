@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
-from jsparse.backends.meta import sites as meta_sites
-from jsparse.backends.meta.search import column
-from jsparse.backends.native import conv as native_conv
-from jsparse.backends.native import sites as native_sites
-from jsparse.backends.native.select import take_rows, to_rows
 from jsparse.ops.sites import check_rows
 from jsparse.runtime.arrays import as_array, to_var
+from jsparse.runtime.operation import Operation
 import jittor as jt
+
+_invert, _pairs, _tiles = map(Operation, ("invert", "pairs", "tiles"))
+_group_items, _take_rows, _to_rows = map(Operation, ("group_items", "take_rows", "to_rows"))
 
 
 class RowTable:
@@ -22,22 +21,21 @@ class RowTable:
     table is its own inverse with the taps reversed.
     """
 
-    __slots__ = ("_inverse", "_pairs", "_tiles", "entries", "mirrored", "ranks", "sources", "targets")
+    __slots__ = ("_pairs", "_tiles", "entries", "inverted", "mirrored", "ranks", "sources", "targets")
 
     def __init__(self, table: jt.Var, sources: int, ranks: jt.Var | None = None, mirrored: bool = False) -> None:
         self.entries, self.ranks, self.mirrored = table, ranks, mirrored
         self.sources: int = sources
         self.targets: int = table.shape[1]
-        self._inverse: RowTable | None = None
+        self.inverted: RowTable | None = None  # once either backend has made it
         self._tiles: list[jt.Var] | None = None
         self._pairs: list[jt.Var] | None = None
 
-    def inverse(self, meta: bool = False) -> RowTable:
+    def inverse(self) -> RowTable:
         """The table with sources and targets exchanged."""
-        if self._inverse is None:
-            table = (meta_sites if meta else native_sites).invert(self.entries, self.sources)
-            self._inverse = RowTable(table, self.targets, self.ranks)
-        return self._inverse
+        if self.inverted is None:
+            self.inverted = RowTable(_invert(self.entries, self.sources)[0], self.targets, self.ranks)
+        return self.inverted
 
     def directed(self, reverse: bool) -> tuple[jt.Var, bool]:
         """The table, or with `reverse` its inverse, and whether the kernel must flip its taps."""
@@ -45,7 +43,7 @@ class RowTable:
 
     def pairs(self) -> list[jt.Var]:
         if self._pairs is None:
-            self._pairs = native_conv.pairs(self.entries)
+            self._pairs = _pairs(self.entries)
         return self._pairs
 
     def plan(self) -> list[jt.Var]:
@@ -53,8 +51,15 @@ class RowTable:
         if not jt.flags.use_cuda:
             return self.pairs()
         if self._tiles is None:
-            self._tiles = native_conv.tiles(self.entries, self.ranks)
+            self._tiles = _tiles(self.entries, self.ranks)
         return self._tiles
+
+
+class Wiring(NamedTuple):
+    """Which rows meet: those of `table`, or each row and itself. With `reverse`, features flow from its targets."""
+
+    table: RowTable | None = None
+    reverse: bool = False
 
 
 class ItemRows:
@@ -66,16 +71,12 @@ class ItemRows:
     def __init__(self, indices: jt.Var, count: int, grouped: bool) -> None:
         self.count = count
         self.indices, self._grouped = indices, grouped
-        self._ranges: tuple[jt.Var, jt.Var] | None = None
+        self._ranges: list[jt.Var] | None = None
 
-    def batch(self) -> jt.Var:
-        """The item of each row."""
-        return column(self.indices, 0)
-
-    def ranges(self) -> tuple[jt.Var, jt.Var]:
-        """`order` and `starts`, as the kernels take them."""
+    def ranges(self) -> list[jt.Var]:
+        """`order` and `starts`: item b has the rows `order[starts[b]:starts[b + 1]]`. Grouped rows have no order."""
         if self._ranges is None:
-            self._ranges = native_sites.group_items(self.indices, self.count, self._grouped)
+            self._ranges = _group_items(self.indices, self.count, self._grouped)
         return self._ranges
 
 
@@ -91,7 +92,7 @@ class Entries:
         if transposed not in self._grouped:
             rows, columns = (self.columns, self.rows) if transposed else (self.rows, self.columns)
             order, starts = rows.ranges()
-            others = take_rows(columns.indices, order.reshape(1, -1)) if order.numel() else columns.indices
+            [others] = [columns.indices] if order is None else _take_rows(columns.indices, order.reshape(1, len(order)))
             self._grouped[transposed] = [order, starts, others]
         return self._grouped[transposed]
 
@@ -101,6 +102,4 @@ def row_numbers(name: str, data: Any) -> jt.Var:
     array = as_array(name, data)
     check_rows(name, math.prod(array.shape))
     numbers = to_var(array)
-    if numbers.dtype == "bfloat16":
-        numbers = numbers.float32()
-    return to_rows(numbers.reshape(numbers.numel()), (numbers.numel(), 1))
+    return _to_rows(numbers, (numbers.numel(), 1))[0]

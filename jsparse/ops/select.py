@@ -1,22 +1,28 @@
-"""Picking rows of any type, each at most once."""
+"""Picking rows of any type."""
 
 from __future__ import annotations
 
-from jsparse.backends.meta import search as meta_search
-from jsparse.backends.native import select as native
 from jsparse.ops.autograd import attach
 from jsparse.ops.rows import RowTable
+from jsparse.runtime import graph
+from jsparse.runtime.operation import Operation
 import jittor as jt
 
-
-def selection(mask: jt.Var) -> RowTable:
-    """The rows at which a 1-D bool `mask` is set, in order. This costs a sync."""
-    return RowTable(native.select_rows(mask), mask.shape[0])
+_select_rows, _take_rows, _to_rows = map(Operation, ("select_rows", "take_rows", "to_rows"))
 
 
-def take(x: jt.Var, rows: RowTable, meta: bool) -> jt.Var:
+def select_rows(mask: jt.Var) -> jt.Var:
+    """`[1, M]`: the places at which a 1-D bool `mask` is set, in order. This costs a sync."""
+    count, rows = _select_rows(mask)
+    return _to_rows(rows, (1, graph.read(count)[0]))[0]
+
+
+def take_rows(x: jt.Var, rows: jt.Var) -> jt.Var:
+    """`x[rows[0]]` without a gradient, for 2-D `x` and `rows` `[1, M]`. A row that `x` lacks is zeros."""
+    return _take_rows(x, rows)[0]
+
+
+def take(x: jt.Var, rows: RowTable) -> jt.Var:
     """`x[rows.entries[0]]`, with zeros for -1."""
-    if meta and rows.targets and rows.sources:
-        return meta_search.take_rows(x, rows.entries.reshape(-1))
-    y = native.take_rows(x, rows.entries)
-    return attach(y, (x,), lambda dy: [native.take_rows(dy, rows.inverse().entries)]) if x.dtype.is_float() else y
+    y = take_rows(x, rows.entries)
+    return attach(y, (x,), lambda dy: _take_rows(dy, rows.inverse().entries)) if x.dtype.is_float() else y

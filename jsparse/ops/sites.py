@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from jsparse.backends.native import sites as native
-from jsparse.backends.records import NOT_FINITE, OUT_OF_RANGE, Box
+from jsparse.ops.neighbours import survey
+from jsparse.ops.records import NOT_FINITE, OUT_OF_RANGE, Box
 from jsparse.runtime.arrays import Array
+from jsparse.runtime.operation import Operation
 import jittor as jt
+
+_to_sites = Operation("to_sites")
 
 # Lookup tables have four int32 slots per site.
 MAX_ROWS = 2**29 - 1
@@ -49,7 +52,7 @@ def check_batch_column(lowest: int) -> None:
 
 def measure(sites: jt.Var) -> Box:
     """The least box around at least one site, with one sync."""
-    return native.survey(sites, (1,) * (sites.shape[1] - 1), repeats=False)[0].box
+    return survey(sites, (1,) * (sites.shape[1] - 1), repeats=False)[0].box
 
 
 def to_sites(positions: Array, voxel_size: tuple[float, ...] = (1.0, 1.0, 1.0)) -> Array:
@@ -58,9 +61,7 @@ def to_sites(positions: Array, voxel_size: tuple[float, ...] = (1.0, 1.0, 1.0)) 
     NumPy input is checked at once. A Var is not, since that needs a sync; its next survey finds any fault.
     """
     if isinstance(positions, jt.Var):
-        if not jt.flags.use_cuda and positions.dtype == "bfloat16":
-            positions = positions.float32()
-        return native.to_sites(positions, voxel_size)
+        return _to_sites(positions, voxel_size)[0]
     sites = np.zeros((len(positions), len(voxel_size) + 1), np.int32)
     if positions.size and (set(voxel_size) != {1} or not np.can_cast(positions.dtype, np.int32)):
         if not np.isfinite(positions).all():

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from jsparse.backends.meta.search import reduce_rows, take_rows
-from jsparse.backends.native import spmm as native
-from jsparse.ops.autograd import attach, guard, needs_grad, pin
-from jsparse.ops.dtypes import summing_dtype
+from jsparse.ops.autograd import attach, needs_grad, pin
+from jsparse.ops.dtypes import cast, for_kernels
 from jsparse.ops.rows import Entries, ItemRows
-from jsparse.runtime.arrays import cast, wide_dtype
+from jsparse.runtime.arrays import wide_dtype
+from jsparse.runtime.operation import Operation
 import jittor as jt
+
+_spmm, _weight_grad = Operation("spmm"), Operation("spmm_weight_grad")
 
 
 def fixed_width(columns: jt.Var, rows: int, width: int, sources: int) -> Entries:
@@ -17,19 +18,14 @@ def fixed_width(columns: jt.Var, rows: int, width: int, sources: int) -> Entries
     return Entries(ItemRows(numbers, rows, True), ItemRows(columns, sources, False))
 
 
-def spmm(entries: Entries, weights: jt.Var, x: jt.Var, meta: bool) -> jt.Var:
+def spmm(entries: Entries, weights: jt.Var, x: jt.Var) -> jt.Var:
     """Row r is the sum of `weights[e] * x[column of e]` over the entries e in it, in the type of `x`."""
-    dtype, given = str(x.dtype), (x, weights)
-    x = cast(x, summing_dtype(x, meta) or dtype)
-    weights = cast(weights, wide_dtype(x))
-    if meta and weights.numel() and x.numel() and entries.rows.count:
-        terms = take_rows(x, entries.columns.batch()) * weights.unsqueeze(1)
-        return guard(cast(reduce_rows(terms, entries.rows.batch(), entries.rows.count), dtype), *given)
-    x, weights = pin(x), pin(weights)
+    dtype, x, weights = str(x.dtype), pin(for_kernels(x)), pin(cast(weights, wide_dtype(x)))
     wants_x, wants_weights = needs_grad(x), needs_grad(weights)
 
     def backward(dy: jt.Var) -> list[jt.Var | None]:
-        dx = native.spmm(entries.grouped(True), weights, dy) if wants_x else None
-        return [dx, native.weight_grad(entries.rows.indices, entries.columns.indices, x, dy) if wants_weights else None]
+        dx = _spmm(dy, weights, *entries.grouped(True))[0] if wants_x else None
+        return [dx, _weight_grad(x, dy, entries.rows.indices, entries.columns.indices)[0] if wants_weights else None]
 
-    return cast(attach(native.spmm(entries.grouped(False), weights, x), (x, weights), backward, (x, weights)), dtype)
+    [y] = _spmm(x, weights, *entries.grouped(False))
+    return cast(attach(y, (x, weights), backward, (x, weights)), dtype)

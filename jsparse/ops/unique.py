@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from jsparse.backends.native.quantize import group_equal_rows
 from jsparse.ops.sites import MAX_ROWS
+from jsparse.runtime import graph
 from jsparse.runtime.arrays import cast, to_var
+from jsparse.runtime.operation import Operation
 import jittor as jt
+
+_group_equal_rows, _describe_groups = Operation("group_equal_rows"), Operation("describe_voxels")
 
 
 def unique_rows(matrix: jt.Var) -> list[jt.Var]:
@@ -19,4 +22,6 @@ def unique_rows(matrix: jt.Var) -> list[jt.Var]:
         return [to_var(np.zeros(0, np.int32)) for _ in range(3)]
     if not str(matrix.dtype).endswith(("32", "64")):
         matrix = cast(matrix, "float32" if matrix.dtype.is_float() else "int32")
-    return group_equal_rows(matrix)
+    count, order, starts, inverse = _group_equal_rows(matrix)
+    _, first, counts = _describe_groups(order, starts, graph.read(count)[0])
+    return [first, inverse, counts]

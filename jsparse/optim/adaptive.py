@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from jsparse.backends.native import update_rules as native
 from jsparse.optim.optimizers import FusedOptimizer
 from jsparse.runtime.arrays import cast, to_var, wide_dtype
+from jsparse.runtime.operation import Operation
 import jittor as jt
 
 
@@ -58,7 +58,7 @@ class _Moments(FusedOptimizer):
         for key in ("m", "values"):
             group[key] = [zeros(value.shape, wide_dtype(value)) for value in group["params"]]
 
-    def _settings(self, group: dict[str, Any]) -> dict[str, float]:
+    def _settings(self, group: dict[str, Any]) -> dict[str, Any]:
         rate, (beta1, beta2) = float(self._setting(group, "lr")), self._setting(group, "betas")
         shrink = {name: rate * self._setting(group, f"{name}_decay") for name in ("relative", "absolute")}
         return {"rate": rate, "beta1": beta1, "beta2": beta2, "eps": self._setting(group, "eps"), **shrink}
@@ -72,7 +72,7 @@ class AdaBound(_Moments):
     Adam's bias correction applies to `relative_decay` and `absolute_decay` too.
     """
 
-    _rule, _state_keys = native.ADABOUND, ("m", "values")
+    _rule, _state_keys = Operation("adabound_step"), ("m", "values")
 
     def __init__(
         self,
@@ -89,7 +89,7 @@ class AdaBound(_Moments):
         super().__init__(params, lr, eps, betas, relative_decay, absolute_decay)
         self.weight_decay, self.bounded, self.lazy = in_range("weight_decay", weight_decay), bounded, lazy
 
-    def _settings(self, group: dict[str, Any]) -> dict[str, float]:
+    def _settings(self, group: dict[str, Any]) -> dict[str, Any]:
         names = {"decay": "weight_decay", "bounded": "bounded", "lazy": "lazy"}
         own = {key: float(self._setting(group, name)) for key, name in names.items()}
         return {**super()._settings(group), **own, "steps": self.n_step}
@@ -97,6 +97,8 @@ class AdaBound(_Moments):
 
 class Novograd(_Moments):
     """Momentum on gradients that are divided by a running norm, of which each parameter has one."""
+
+    _rule = Operation("novograd_step")
 
     def __init__(
         self,
@@ -118,6 +120,7 @@ class Novograd(_Moments):
             value, grad, momentum, norm = arrays = [group[key][i] for key in ("params", "grads", "m", "norms")]
             if (grad.numel(), momentum.numel(), norm.numel()) != (value.numel(), value.numel(), 1):
                 raise ValueError(f"optimizer state of shape {momentum.shape} doesn't fit {value.shape}")
-            results = native.novograd([cast(var, wide_dtype(value)) for var in arrays], self._settings(group), scaling)
+            inputs = [cast(var, wide_dtype(value)) for var in arrays]
+            results = self._rule(*inputs, scaling, **self._settings(group), trainable=1)
             for var, result in zip((momentum, norm, value), results):
                 var.update(cast(result, str(var.dtype)))

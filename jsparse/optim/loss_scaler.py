@@ -6,12 +6,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from jsparse.backends.native import optimizer as native
-from jsparse.ops.dtypes import working_dtype
-from jsparse.optim.optimizers import FusedOptimizer
+from jsparse.ops.columns import join
+from jsparse.ops.dtypes import for_kernels
+from jsparse.optim.optimizers import MAX_ARGUMENTS, FusedOptimizer
 from jsparse.runtime.arguments import count
-from jsparse.runtime.arrays import cast, to_var
+from jsparse.runtime.arrays import to_var
+from jsparse.runtime.operation import Operation
 import jittor as jt
+
+_find_overflow, _adjust_scale = Operation("find_overflow"), Operation("adjust_scale")
 
 
 class LossScaler:
@@ -41,11 +44,9 @@ class LossScaler:
     def step(self, optimizer: FusedOptimizer, loss: jt.Var | None = None) -> None:
         if loss is not None:
             self.backward(optimizer, loss)
-        grads = optimizer.gradients()
-        if not jt.flags.use_cuda:
-            grads = [cast(grad, working_dtype(grad, False) or "float32") for grad in grads]
-        if grads:
-            self._state = native.adjust_scale(self._state, grads, self.growth_interval)
+        if grads := list(map(for_kernels, optimizer.gradients())):
+            flags = [_find_overflow(grads[i : i + MAX_ARGUMENTS])[0] for i in range(0, len(grads), MAX_ARGUMENTS)]
+            [self._state] = _adjust_scale(self._state, join(flags) if flags[1:] else flags[0], self.growth_interval)
         optimizer.apply_gradients(self._state)
 
     def state_dict(self) -> dict[str, float]:

@@ -7,14 +7,21 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from jsparse.backends.native.update_rules import blend
 from jsparse.optim.adaptive import in_range, set_parameter
 from jsparse.optim.optimizers import FusedOptimizer
 from jsparse.runtime.arguments import count
-from jsparse.runtime.arrays import cast, to_numpy, to_var
+from jsparse.runtime.arrays import cast, to_numpy, to_var, wide_dtype
+from jsparse.runtime.operation import Operation
 import jittor as jt
 
 _averaging = threading.RLock()  # two threads that swapped weights in turn would leave the averages in place
+_weighted_sum = Operation("blend")
+
+
+def _blend(*terms: tuple[float, jt.Var]) -> jt.Var:
+    """The sum of up to three weighted Vars of one size, in float32 or better, with no gradient."""
+    dtype = wide_dtype(terms[0][1])
+    return _weighted_sum([cast(var, dtype) for _, var in terms], [weight for weight, _ in terms])[0]
 
 
 class Nesting(FusedOptimizer):
@@ -48,7 +55,7 @@ class Nesting(FusedOptimizer):
         return [value for group in self.param_groups for value in group["params"]]
 
     def _snapshot(self) -> list[jt.Var]:
-        return [blend((1, value)) for value in self._values()]
+        return [_blend((1, value)) for value in self._values()]
 
     def _step_nested(self, scaling: jt.Var | None) -> None:
         for inner in self.nested:
@@ -148,11 +155,11 @@ class Average(_Averaging):
         means, *samples = self._kept or [new]
         if len(samples) < self.n_samples:
             share = 1 / (len(samples) + 1)
-            means = [blend((1 - share, mean), (share, var)) for mean, var in zip(means, new)]
+            means = [_blend((1 - share, mean), (share, var)) for mean, var in zip(means, new)]
         else:
             share = 1 / len(samples)
             means = [
-                blend((1, mean), (share, var), (-share, old)) for mean, var, old in zip(means, new, samples.pop(0))
+                _blend((1, mean), (share, var), (-share, old)) for mean, var, old in zip(means, new, samples.pop(0))
             ]
         self._kept = [means, *samples, new]
 
@@ -168,7 +175,7 @@ class EMA(_Averaging):
         self._step_nested(scaling)
         share, values = (1 - self.decay) / (1 - self.decay**self.steps), self._values()
         means = self._kept[0] if self._kept else values
-        self._kept = [[blend((1 - share, mean), (share, value)) for mean, value in zip(means, values)]]
+        self._kept = [[_blend((1 - share, mean), (share, value)) for mean, value in zip(means, values)]]
 
 
 class Batched(Nesting):
@@ -188,7 +195,7 @@ class Batched(Nesting):
             inverse / self.batch_size_multiplier,
         )
         earlier, weight = (self._kept[0], 1) if self._kept else (grads, 0)
-        self._kept = [[blend((weight, mean), (share, grad)) for mean, grad in zip(earlier, grads)]]
+        self._kept = [[_blend((weight, mean), (share, grad)) for mean, grad in zip(earlier, grads)]]
         if self.steps % self.batch_size_multiplier == 0:
             for grad, mean in zip(grads, self._kept.pop()):
                 grad.update(cast(mean, str(grad.dtype)))
@@ -249,7 +256,7 @@ class Lookahead(_Averaging):
         self._step_nested(scaling)
         if self.steps % self.n_steps == 0:
             pairs = zip(self._kept[0], self._values())
-            self._kept = [[blend((1 - self.alpha, slow), (self.alpha, fast)) for slow, fast in pairs]]
+            self._kept = [[_blend((1 - self.alpha, slow), (self.alpha, fast)) for slow, fast in pairs]]
             for value, slow in zip(self._values(), self._kept[0]):
                 if not value.is_stop_grad():
                     set_parameter(value, slow)

@@ -8,14 +8,15 @@ from typing import Any, ClassVar
 import numpy as np
 
 from jsparse.backends.meta.maths import sqrt
-from jsparse.backends.native import optimizer as native
 from jsparse.ops.dtypes import working_dtype
 from jsparse.ops.norm_exchange import exchange
-from jsparse.runtime import graph, ranks
+from jsparse.runtime import graph, jittor_internals, ranks
 from jsparse.runtime.arrays import cast, concatenate, to_var, wide_dtype
-from jsparse.runtime.kernel import Kernel, absent
+from jsparse.runtime.operation import Operation
 import jittor as jt
 
+MAX_ARGUMENTS = 960  # a Jittor operator takes fewer than 1,000
+_MAX_PARAMETERS = MAX_ARGUMENTS // 4  # each brings its value, its gradient and up to two of state
 _CLIP_EPS = 1e-6  # Jittor's
 
 
@@ -51,9 +52,8 @@ class FusedOptimizer(jt.optim.Optimizer):
     A parameter that a group lists several times, as shared layers bring about, takes one step with its whole gradient.
     """
 
-    _rule: ClassVar[Kernel]
+    _rule: ClassVar[Operation]
     _state_keys: ClassVar[tuple[str, ...]]
-    _Optimizer__zero_grad: bool  # Jittor's: whether the next backward pass starts afresh
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
@@ -79,7 +79,7 @@ class FusedOptimizer(jt.optim.Optimizer):
     def _copy_first_rank(self) -> None:
         ranks.copy_first([value for group in self.param_groups for value in group["params"]])
 
-    def _settings(self, group: dict[str, Any]) -> dict[str, float]:
+    def _settings(self, group: dict[str, Any]) -> dict[str, Any]:
         raise NotImplementedError
 
     def _setting(self, group: dict[str, Any], name: str) -> Any:
@@ -94,7 +94,7 @@ class FusedOptimizer(jt.optim.Optimizer):
         for group in self.param_groups:
             if "grads" not in group:
                 group["grads"] = [_zero_grad(value) for value in group["params"]]
-        pairs, afresh = self._trained_pairs(), self._Optimizer__zero_grad
+        pairs, afresh = self._trained_pairs(), jittor_internals.starts_afresh(self)
         values = [value for value, _ in pairs]
         if len({value.id for value in values}) < len(values) and self._separate_values():
             raise RuntimeError(
@@ -103,10 +103,10 @@ class FusedOptimizer(jt.optim.Optimizer):
             )
         jt.sync(values)
         # Memory peaks as the pass starts, so the gradients that it will replace are freed first.
-        spent = pairs if afresh else []
+        spent, nothing = pairs if afresh else [], jt.empty((0,)).stop_grad()
         for _, grad in spent:
-            grad._update(absent())
-        inputs = [var for var in self._Optimizer__input_params if not var.is_stop_grad()]
+            jittor_internals.point_at(grad, nothing)
+        inputs = [var for var in jittor_internals.input_parameters(self) if not var.is_stop_grad()]
         try:
             # Under MPI a layer may exchange sums, and every rank must do so in the same order.
             found = graph.differentiate(loss, values + inputs, retain_graph, not jt.in_mpi)
@@ -119,7 +119,7 @@ class FusedOptimizer(jt.optim.Optimizer):
         if afresh:
             self._clear_idle_gradients({id(grad) for _, grad in pairs})
         self.n_step += 1
-        self._Optimizer__zero_grad = False
+        jittor_internals.start_adding_up(self)
         if jt.in_mpi:
             self._average_over_ranks()
 
@@ -158,7 +158,7 @@ class FusedOptimizer(jt.optim.Optimizer):
         """Scales the gradients so that their norm, 1 or 2, is at most `max_norm`. Call it before `step`."""
         if norm_type not in (1, 2):
             raise ValueError(f"norm_type must be 1 or 2, got {norm_type!r}")
-        grads = [] if self._Optimizer__zero_grad else self.gradients()
+        grads = [] if jittor_internals.starts_afresh(self) else self.gradients()
         if grads:
             every = concatenate([cast(grad, "float64").reshape(-1) for grad in grads])
             norm = every.abs().sum() if norm_type == 1 else sqrt((every * every).sum())
@@ -188,8 +188,8 @@ class FusedOptimizer(jt.optim.Optimizer):
                 if not value.is_stop_grad():
                     by_dtype.setdefault(str(value.dtype), []).append(i)
             for dtype, members in by_dtype.items():
-                for first in range(0, len(members), native.MAX_PARAMETERS):
-                    self._update(group, members[first : first + native.MAX_PARAMETERS], dtype, scaling)
+                for first in range(0, len(members), _MAX_PARAMETERS):
+                    self._update(group, members[first : first + _MAX_PARAMETERS], dtype, scaling)
         self.zero_grad()
 
     def _update(self, group: dict[str, Any], members: list[int], dtype: str, scaling: jt.Var | None) -> None:
@@ -199,9 +199,9 @@ class FusedOptimizer(jt.optim.Optimizer):
         for i, var in enumerate(grads + states):
             if var.numel() != values[i % len(values)].numel():
                 raise ValueError(f"optimizer state of shape {var.shape} doesn't fit {values[i % len(values)].shape}")
-        working = working_dtype(values[0], False) or dtype
+        working = working_dtype(values[0]) or dtype
         inputs = [[cast(var, working) for var in part] for part in (values, grads, states)]
-        results = native.step(self._rule, inputs[0], inputs[1], inputs[2], self._settings(group), scaling)
+        results = self._rule(*inputs, scaling, **self._settings(group), trainable=len(values))
         for var, result in zip(states + values, results):
             var.update(result if working == dtype else result.cast(dtype))
 
@@ -209,9 +209,9 @@ class FusedOptimizer(jt.optim.Optimizer):
 class SGD(FusedOptimizer, jt.optim.SGD):
     """`SGD(params, lr, momentum=0, weight_decay=0, dampening=0, nesterov=False)`"""
 
-    _rule, _state_keys = native.SGD, ("values",)
+    _rule, _state_keys = Operation("sgd_step"), ("values",)
 
-    def _settings(self, group: dict[str, Any]) -> dict[str, float]:
+    def _settings(self, group: dict[str, Any]) -> dict[str, Any]:
         names = {
             "rate": "lr",
             "decay": "weight_decay",
@@ -221,9 +221,9 @@ class SGD(FusedOptimizer, jt.optim.SGD):
 
 
 class _AdamRule(FusedOptimizer):
-    _rule, _state_keys = native.ADAM, ("m", "values")
+    _rule, _state_keys = Operation("adam_step"), ("m", "values")
 
-    def _settings(self, group: dict[str, Any]) -> dict[str, float]:
+    def _settings(self, group: dict[str, Any]) -> dict[str, Any]:
         names = {"rate": "lr", "decay": "weight_decay", "eps": "eps"}
         settings = {key: float(self._setting(group, name)) for key, name in names.items()}
         settings["beta1"], settings["beta2"] = map(float, self._setting(group, "betas"))

@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from jsparse.optim.loss_scaler import LossScaler
+from jsparse.runtime.jittor_internals import point_at
 import jittor as jt
 
 _OWNERS = (jt.Module, jt.optim.Optimizer, LossScaler)
@@ -31,7 +32,7 @@ def _state(values: Iterable[Any], seen: set[int]) -> Iterator[Any]:
 
 def _keep(part: Any) -> Any:
     """For a Var, a second handle on the same value."""
-    return jt.empty((1,))._update(part) if isinstance(part, jt.Var) else part.copy()
+    return point_at(jt.empty((1,)), part) if isinstance(part, jt.Var) else part.copy()
 
 
 def _restore(part: Any, kept: Any) -> None:

@@ -11,7 +11,7 @@ from typing import Any, Union
 import numpy as np
 
 from jsparse.runtime import graph
-from jsparse.runtime.interrupts import is_jittors_worker
+from jsparse.runtime.jittor_internals import is_dataset_worker
 import jittor as jt
 
 Array = Union[jt.Var, np.ndarray]
@@ -23,7 +23,7 @@ LOADER_WORKER = "jsparse-loader"  # the name of such a process
 def in_loader_worker() -> bool:
     """Whether this is a data loader's worker, Jittor's or ours, which must use neither CUDA nor the compiler."""
     process = multiprocessing.current_process()
-    return process.name == LOADER_WORKER or is_jittors_worker(process)
+    return process.name == LOADER_WORKER or is_dataset_worker(process)
 
 
 def to_var(array: Array) -> jt.Var:
@@ -52,8 +52,9 @@ def as_array(name: str, data: Any) -> Array:
     return array if array.dtype.isnative else array.astype(array.dtype.newbyteorder("="))
 
 
-def cast(var: jt.Var, dtype: str) -> jt.Var:
-    return var if str(var.dtype) == dtype else var.cast(dtype)
+def cast(x: jt.Var, dtype: str) -> jt.Var:
+    """By Jittor's own operator, which is lazy and takes any type."""
+    return x if str(x.dtype) == dtype else x.cast(dtype)
 
 
 def concatenate(parts: Sequence[jt.Var], axis: int = 0) -> jt.Var:

@@ -18,7 +18,6 @@ Version = tuple[int, int]
 TIERS = (75, 80, 90)  # the sets of instructions that the kernels are written for
 OLDEST_TOOLKIT = (11, 7)  # for `__grid_constant__`
 HOPPER_TOOLKIT = (12, 0)  # for sm_90a
-HOPPER_FLAGS = "-gencode=arch=compute_90a,code=sm_90a"
 
 # The first toolkit that compiles for each capability, among those that JSparse accepts.
 _SINCE = {
@@ -69,21 +68,29 @@ def describe(capabilities: Collection[int]) -> str:
     return ", ".join(f"sm_{capability}" for capability in sorted(set(capabilities)))
 
 
-def code_flags(capabilities: Collection[int], toolkit: Version) -> list[str]:
-    """The flags that nvcc needs beside Jittor's own, so that every kernel has code that these cards can launch.
+def code_for(card: int, toolkit: Version) -> str:
+    """A card's own code, or if the toolkit doesn't know it the PTX of the newest one before it.
 
-    A card that the toolkit doesn't know gets the PTX of the newest one before it, which the driver compiles.
+    >>> code_for(120, (12, 8)), code_for(120, (12, 4))
+    ('sm_120', 'compute_90')
+    """
+    nearest = max(capability for capability, since in _SINCE.items() if since <= toolkit and capability <= card)
+    return f"{'sm' if nearest == card else 'compute'}_{nearest}"
+
+
+def gencode(code: str) -> str:
+    return f"-gencode=arch=compute_{code.partition('_')[2]},code={code}"
+
+
+def code_flags(capabilities: Collection[int], toolkit: Version) -> list[str]:
+    """The flags that nvcc needs beside Jittor's own, so that Jittor's kernels have code that these cards can launch.
 
     >>> code_flags([86, 120], (12, 8)), code_flags([120], (12, 4))
     (['-gencode=arch=compute_120,code=sm_120'], ['-gencode=arch=compute_90,code=compute_90'])
     """
     known = [capability for capability, since in _SINCE.items() if since <= toolkit]
-    flags = []
-    for card in sorted(set(capabilities)) if known else ():
-        if card > min(_JITTORS_NEWEST, max(known)):
-            nearest = max(capability for capability in known if capability <= card)
-            flags.append(f"-gencode=arch=compute_{nearest},code={'sm' if nearest == card else 'compute'}_{nearest}")
-    return list(dict.fromkeys(flags))
+    newer = [card for card in sorted(capabilities) if known and card > min(_JITTORS_NEWEST, max(known))]
+    return list(dict.fromkeys(gencode(code_for(card, toolkit)) for card in newer))
 
 
 def tiers(capabilities: Collection[int], toolkit: Version) -> list[int]:

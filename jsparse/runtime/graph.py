@@ -1,52 +1,46 @@
-"""Builds and loads csrc/binding/graph.cpp, which does the work of `jt.code` and `jt.Function` at less cost."""
+"""How operations and their gradients enter Jittor's graph: directly on the Jittor that we know, or else inlined."""
 
 from __future__ import annotations
 
-import hashlib
-from collections.abc import Iterator, Sequence
+import os
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import partial
-from importlib.util import module_from_spec, spec_from_file_location
-from pathlib import Path
 from typing import Any, Callable, Optional, TypeVar
 
-from jsparse.runtime.toolchain import CSRC, JITTOR_VERSION, wrong_jittor
+from jsparse.runtime import direct, inlined
+from jsparse.runtime.toolchain import JITTOR_VERSION
 import jittor as jt
-from jittor_utils import import_scope, lock
 
 Backward = Callable[..., Sequence[Optional[jt.Var]]]
+Saved = Optional[Sequence[Optional[jt.Var]]]
 MaybeVar = TypeVar("MaybeVar", bound=Optional[jt.Var])
 
-# Goes into the names of compiled files, so that two copies of JSparse on one Jittor don't overwrite each other's.
-COPY = hashlib.sha256(bytes(CSRC)).hexdigest()[:8]
+
+def _choose_binding() -> str:
+    known = jt.__version__ == JITTOR_VERSION
+    name = os.environ.get("JSPARSE_BINDING") or ("direct" if known else "code")
+    if name not in ("direct", "code"):
+        raise ImportError(f"JSPARSE_BINDING must be 'direct' or 'code', got {name!r}")
+    if name == "direct" and not known:
+        raise ImportError(f"JSPARSE_BINDING=direct needs Jittor {JITTOR_VERSION}, and {jt.__version__} is installed")
+    return name
 
 
-def _load() -> Any:
-    if jt.__version__ != JITTOR_VERSION:
-        raise ImportError(f"Jittor {wrong_jittor(jt.__version__)}.")
-    compiler = jt.compiler
-    library = str(Path(compiler.cache_path, f"jsparse_graph_{COPY}.so"))
-    flags = f'{compiler.cc_flags} {compiler.opt_flags} -I"{CSRC}" '
-    with lock.lock_scope(), import_scope(compiler.import_flags):
-        compiler.compile(compiler.cc_path, flags, [str(CSRC / "binding" / "graph.cpp")], library)
-        spec = spec_from_file_location("jsparse_graph", library)
-        assert spec is not None
-        return module_from_spec(spec)
+BINDING = _choose_binding()
+_module: Any = direct.load() if BINDING == "direct" else inlined
 
+# find(name, macros) is the handle of an operation. Its kernels are built with those macros.
+find: Callable[[str, Mapping[str, str]], object] = _module.find
 
-_module = _load()
-
-# form(header, body, compiler flags, whether it is for CUDA)
-form: Callable[[str, str, str, bool], object] = _module.form
-
-# run(form, shapes, dtypes, inputs, data, trainable, the input for None); see `Kernel.__call__`.
-run: Callable[[object, Sequence[Any], Sequence[Any], Sequence[Any], dict[str, float], int, jt.Var], list[jt.Var]]
-run = _module.run
+# call(handle, positional, keywords, trainable) gives the outputs, or else the name of a missing file of kernels.
+call: Callable[[object, Sequence[Any], Mapping[str, Any], int], list[jt.Var] | str] = _module.call
 
 # attach_all(results, inputs, backward, saved) makes `results` differentiable. `backward(*dresults)` gives the gradients
 # that inputs need, and gets None for an unused result. `saved` are the pinned inputs that the gradients depend on.
-# Differentiating a gradient raises, where Jittor would give zeros.
-attach_all: Callable[[list[jt.Var], Sequence[jt.Var | None], Backward | None, Sequence[jt.Var]], list[jt.Var]]
+# Differentiating a gradient raises, where Jittor would give zeros, unless `saved` is None: then `backward` is made of
+# differentiable steps itself.
+attach_all: Callable[[list[jt.Var], Sequence[jt.Var | None], Backward | None, Saved], list[jt.Var]]
 attach_all = _module.attach_all
 
 # The present value of a Var, for a backward pass. No later step, assignment or edit in place changes it. Whatever a
@@ -66,7 +60,7 @@ array: Callable[[Any], jt.Var] = _module.array
 # Whether each Var is None, or has this many floats on one axis.
 are_vectors: Callable[[int, Sequence[Any]], bool] = _module.are_vectors
 
-# The most memory in use during any kernel since the last call. Kernels that still had to be compiled are left out.
+# The most memory in use during any kernel since the last call.
 take_peak_bytes: Callable[[], int] = _module.take_peak_bytes
 
 

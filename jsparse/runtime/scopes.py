@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 
 class Settings(NamedTuple):
-    meta: bool = False  # meta-operators in place of kernels
+    backend: str = "native"  # or "jittor"
     exact: bool = False  # no TF32
     autocast: str | None = None
 
 
-_IS_META = {"auto": False, "native": False, "cuda": False, "jittor": True}
+_BACKENDS = {"auto": "native", "native": "native", "cuda": "native", "jittor": "jittor"}
 _settings: ContextVar[Settings] = ContextVar("jsparse_settings", default=Settings())  # noqa: B039
 current = _settings.get
 
@@ -29,20 +29,20 @@ def _scope(**changes: Any) -> Iterator[None]:
 
 
 def check_algorithm(algorithm: str) -> str:
-    if not isinstance(algorithm, str) or algorithm not in _IS_META:
+    if not isinstance(algorithm, str) or algorithm not in _BACKENDS:
         raise ValueError(f"algorithm must be 'auto', 'native', 'cuda' or 'jittor', got {algorithm!r}")
     return algorithm
 
 
-def uses_meta(algorithm: str = "auto") -> bool:
-    """Whether a call with this `algorithm` runs on meta-operators. Only "auto" follows the scope."""
-    return current().meta if algorithm == "auto" else _IS_META[check_algorithm(algorithm)]
+def backend_name(algorithm: str) -> str:
+    """ "native" or "jittor", for a call with this `algorithm`. Only "auto" follows the scope."""
+    return current().backend if algorithm == "auto" else _BACKENDS[check_algorithm(algorithm)]
 
 
 @contextmanager
 def backend(name: str) -> Iterator[None]:
     """Runs layers whose `algorithm` is "auto" on meta-operators ("jittor") or on kernels ("native", "cuda")."""
-    with _scope(meta=_IS_META[check_algorithm(name)]):
+    with _scope(backend=_BACKENDS[check_algorithm(name)]):
         yield
 
 

@@ -5,36 +5,37 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib import import_module
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jsparse.runtime import environment, interrupts, toolchain
+from jsparse.runtime import environment, interrupts, jittor_internals, precompiled, toolchain
 
 _KERNEL_FLAGS = "kernel_flags"
 
 
 def _drop_unfinished_tools(cache: Path) -> None:
     """Jittor writes a key after each build. It would load a `jit_utils_core` that has none, rebuild it, and exit."""
-    with import_module("jittor_utils.lock").lock_scope():
+    with jittor_internals.compile_lock():
         for library in cache.glob("jit_utils_core*.so"):
             key = Path(f"{library}.key")
             if not (key.exists() and key.stat().st_size):
                 library.unlink()
 
 
-def _announce_first_build(cache: Path) -> None:
-    if not (any(cache.glob("jittor_core*.so")) or any(cache.glob("cu*/jittor_core*.so"))):
-        minutes = "2" if len(os.sched_getaffinity(0)) >= 8 else "5"
-        print(
-            f"JSparse: compiling Jittor's core, which takes about {minutes} minutes and happens once. "
-            "After that, each kernel compiles on its first use, in 5 to 20 seconds.",
-            file=sys.stderr,
-            flush=True,
-        )
+def _prepare_first_build(cache: Path) -> AbstractContextManager[None]:
+    if any(cache.glob("jittor_core*.so")) or any(cache.glob("cu*/jittor_core*.so")):
+        return nullcontext()
+    minutes = "2" if len(os.sched_getaffinity(0)) >= 8 else "4"
+    print(
+        f"JSparse: compiling Jittor's core, which takes about {minutes} minutes and happens once. "
+        "Kernels then compile on their first use, or all at once with `python -m jsparse build`.",
+        file=sys.stderr,
+        flush=True,
+    )
+    return precompiled.standard_headers()
 
 
 @contextmanager
@@ -60,11 +61,10 @@ class _Loader(SourceFileLoader):
     def exec_module(self, module: ModuleType) -> None:
         if missing := toolchain.remedies(environment.requirements()):
             raise ImportError(f"Jittor can't run here. {missing}")
-        cache = Path(import_module("jittor_utils").cache_path)
-        _announce_first_build(cache)
+        cache = jittor_internals.cache_folder()
         _drop_unfinished_tools(cache)
         try:
-            with _keeping_subnormals(cache):
+            with _prepare_first_build(cache), _keeping_subnormals(cache):
                 super().exec_module(module)
         except SystemExit as stop:  # Jittor's "jit_utils updated", which would otherwise look like success
             raise ImportError("Jittor's compiler flags changed and it rebuilt its tools: run this again.") from stop

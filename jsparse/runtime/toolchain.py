@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import shutil
 import sys
 import sysconfig
@@ -16,7 +15,7 @@ CSRC = _PACKAGE / "csrc" if (_PACKAGE / "csrc").is_dir() else _PACKAGE.parent / 
 
 BUILD_HOST_MODULE = "not built: run `pip install .` or `python setup.py develop` in the JSparse folder"
 
-JITTOR_VERSION = "1.3.11.0"  # csrc/binding depends on its internals
+JITTOR_VERSION = "1.3.11.0"  # the one whose internals csrc/binding/graph.cpp is written for
 
 _PYTHON = f"python3.{sys.version_info.minor}"
 
@@ -43,7 +42,7 @@ def python_config() -> tuple[str | None, bool]:
     return found or next(filter(os.path.isfile, others), None), found is not None
 
 
-def _compiler() -> Requirement:
+def compiler() -> Requirement:
     name = os.environ.get("cc_path") or "g++"  # noqa: SIM112
     path = shutil.which(name)
     return Requirement("C++ compiler", bool(path), path or f"{name} not found: install g++ (`apt install g++`)")
@@ -86,24 +85,15 @@ def jittor_folder() -> Path | None:
     return Path(spec.origin).parent if spec and spec.origin else None
 
 
-def wrong_jittor(version: str) -> str:
-    return (
-        f"{version} is installed, and JSparse is built for {JITTOR_VERSION}: run `pip install jittor=={JITTOR_VERSION}`"
-    )
-
-
 def _jittor() -> Requirement:
     folder = jittor_folder()
     if not folder:
         return Requirement("Jittor", False, f"not installed: run `pip install jittor=={JITTOR_VERSION}`")
-    version = re.search(r"^__version__ = ['\"](.*)['\"]", (folder / "__init__.py").read_text("utf-8"), re.MULTILINE)
-    if version and version[1] != JITTOR_VERSION:
-        return Requirement("Jittor", False, wrong_jittor(version[1]))
     return Requirement("Jittor", True, str(folder))
 
 
 def build_tools() -> list[Requirement]:
-    return [_compiler(), _headers()]
+    return [compiler(), _headers()]
 
 
 def remedies(needed: list[Requirement]) -> str:

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 
 from jsparse.backends.meta.search import column
-from jsparse.backends.records import OUT_OF_RANGE
 from jsparse.ops.columns import common_dtype
+from jsparse.ops.records import OUT_OF_RANGE
 from jsparse.runtime.arrays import Array, cast, concatenate, in_loader_worker, to_numpy, to_var
 from jsparse.tensor import SparseTensor
 import jittor as jt

@@ -6,12 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jsparse import backends
 from jsparse.backends.meta.search import take
-from jsparse.backends.native.select import select_rows, take_rows
-from jsparse.ops import select
 from jsparse.ops.quantize import quantize
 from jsparse.ops.rows import RowTable
-from jsparse.runtime import scopes
+from jsparse.ops.select import select_rows, take_rows
 from jsparse.runtime.arguments import count, per_axis, voxel_sizes
 from jsparse.runtime.arrays import Array, as_array, to_numpy, to_var
 import jittor as jt
@@ -50,7 +49,7 @@ def _on_device(points: jt.Var, low: np.ndarray, limits: np.ndarray, sizes: Any, 
     sources = take(rows.reshape(-1), take(voxels.order, places.reshape(-1)))
     filled = (jt.index(shape, 1) < counts.reindex(shape, ["i0"])).reshape(-1)
     table = RowTable(((sources + 1) * filled.int32() - 1).reshape(1, -1), points.shape[0])
-    return [select.take(points, table, scopes.uses_meta()).reshape(*shape, -1), take_rows(voxels.indices, kept), counts]
+    return [backends.select().take(points, table).reshape(*shape, -1), take_rows(voxels.indices, kept), counts]
 
 
 def hard_voxelize(

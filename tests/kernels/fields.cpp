@@ -110,6 +110,14 @@ void check_basis(BasisKind kind) {
 const std::vector<GridLevel> kLevels = {{3, 4, 0, 256}, {7, 8, 256, 27}, {15, 0, 283, 64}};
 constexpr int kEntries = 347;
 
+// Calls f(GridEncoding) for 2, 3 or 4 dimensions.
+template <class A, class F>
+void with_grid(int dims, const GridLevel* levels, const A* table, int count, int features, Interpolation how, F f) {
+  if (dims == 2) f(GridEncoding<2, A>{levels, table, count, features, how});
+  if (dims == 3) f(GridEncoding<3, A>{levels, table, count, features, how});
+  if (dims == 4) f(GridEncoding<4, A>{levels, table, count, features, how});
+}
+
 template <class T>
 void check_grid(int dims, int features, Interpolation how) {
   using A = Wide<T>;

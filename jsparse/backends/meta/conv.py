@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
+from jsparse.backends.meta.sites import directed
+from jsparse.ops.autograd import guard, needs_grad
+from jsparse.ops.rows import Wiring
+from jsparse.runtime.arrays import cast, wide_dtype
 import jittor as jt
 
 
-def conv(x: jt.Var, weight: jt.Var, table: jt.Var | None, transposed: bool) -> jt.Var:
+def product(x: jt.Var, weight: jt.Var, table: jt.Var | None, transposed: bool) -> jt.Var:
     """`sum_k x[table[k]] @ weight[k]`, or `x @ weight` without a table. A `transposed` weight is `[Cout, Cin]`."""
     outputs = weight.shape[0] if transposed else weight.shape[-1]
     taps, rows = (1, x.shape[0]) if table is None else table.shape
@@ -20,3 +24,11 @@ def conv(x: jt.Var, weight: jt.Var, table: jt.Var | None, transposed: bool) -> j
     # Jittor takes these for matrix products. Its own `matmul` sets a global flag, which two threads can leave set.
     shape = [rows, *weight.shape]
     return (x.broadcast(shape, [1 if transposed else 2]) * weight.broadcast(shape, [0])).sum(2 if transposed else 1)
+
+
+def conv(x: jt.Var, weight: jt.Var, bias: jt.Var | None, wiring: Wiring, transposed: bool = False) -> jt.Var:
+    # Only the weight's gradient sums over rows, and on a GPU that is left to cuBLAS.
+    working = "float64" if needs_grad(weight) and not jt.flags.use_cuda else wide_dtype(x)
+    table = None if wiring.table is None else directed(wiring.table, wiring.reverse)
+    y = product(cast(x, working), cast(weight, working), table, transposed)
+    return guard(cast(y if bias is None else y.float64() + cast(bias, working).float64(), str(x.dtype)), x, weight)

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 from numpy.polynomial import Legendre, Polynomial
 
-from jsparse.backends.field_records import Basis, BasisKind, GridLayout, Interpolation
-from jsparse.backends.meta.conv import conv
-from jsparse.runtime.arrays import to_var
+from jsparse.backends.meta.conv import product
+from jsparse.ops import encodings as kernels
+from jsparse.ops.autograd import guard
+from jsparse.ops.field_records import Basis, BasisKind, GridLayout, Interpolation
+from jsparse.runtime.arrays import cast, to_var
 import jittor as jt
 
 _PRIMES = (1, 2654435761, 805459861, 3674653429)
@@ -56,7 +58,7 @@ def _harmonics(degree: int, x: jt.Var) -> jt.Var:
         direction, power = x.reindex(shape, ["i0", str(axis)]) * 2 - 1, _spread(powers[:, axis], "int32", shape, "i1")
         for k in range(max(degree - 1, 1)):
             monomials = monomials * jt.ternary(power > k, direction, ones)
-    return conv(monomials, to_var(table[tuple(powers.T)].astype(str(x.dtype))).stop_grad(), None, False)
+    return product(monomials, to_var(table[tuple(powers.T)].astype(str(x.dtype))).stop_grad(), None, False)
 
 
 def _quartic_integral(u: jt.Var) -> jt.Var:
@@ -65,7 +67,7 @@ def _quartic_integral(u: jt.Var) -> jt.Var:
     return u * (15 + square * (3 * square - 10)) / 16
 
 
-def basis_encode(basis: Basis, x: jt.Var) -> jt.Var:
+def _basis(basis: Basis, x: jt.Var) -> jt.Var:
     if basis.kind == BasisKind.SPHERICAL_HARMONICS:
         return _harmonics(basis.terms, x)
     shape, j = [x.shape[0], basis.dims, basis.width // basis.dims], np.arange(basis.width // basis.dims)
@@ -88,7 +90,7 @@ def basis_encode(basis: Basis, x: jt.Var) -> jt.Var:
     return y.reshape(shape[0], basis.width)
 
 
-def grid_encode(layout: GridLayout, x: jt.Var, table: jt.Var) -> jt.Var:
+def _grid(layout: GridLayout, x: jt.Var, table: jt.Var) -> jt.Var:
     """It holds a value for every point, level, corner and feature."""
     levels, dims, nearest = layout.levels, x.shape[1], layout.interpolation == Interpolation.NEAREST
     shape = [x.shape[0], len(levels), 1 if nearest else 2**dims]
@@ -115,3 +117,12 @@ def grid_encode(layout: GridLayout, x: jt.Var, table: jt.Var) -> jt.Var:
     full = [*shape, table.shape[1]]
     weight = math.prod(weights[1:], start=weights[0]).reindex(full, ["i0", "i1", "i2"])
     return (table.reindex(full, ["@e0(i0,i1,i2)", "i3"], extras=[entries]) * weight).sum(2).reshape(shape[0], -1)
+
+
+def basis_encode(basis: Basis, x: jt.Var, dtype: str) -> jt.Var:
+    return guard(_basis(basis, x), x) if x.shape[0] else kernels.basis_encode(basis, x, dtype)
+
+
+def grid_encode(layout: GridLayout, x: jt.Var, table: jt.Var, dtype: str) -> jt.Var:
+    table = cast(table, str(x.dtype))
+    return guard(_grid(layout, x, table), x, table) if x.shape[0] else kernels.grid_encode(layout, x, table, dtype)

@@ -2,6 +2,10 @@
 
 from __future__ import annotations
 
+from jsparse.backends.meta.sites import directed
+from jsparse.ops.autograd import guard
+from jsparse.ops.rows import RowTable
+from jsparse.runtime.arrays import cast, wide_dtype
 import jittor as jt
 
 
@@ -9,7 +13,7 @@ def _gather(x: jt.Var, table: jt.Var) -> jt.Var:
     return x.reindex([*table.shape, x.shape[1]], ["@e0(i0,i1)", "i2"], extras=[table])
 
 
-def pool(x: jt.Var, table: jt.Var, kind: str) -> jt.Var:
+def _pooled(x: jt.Var, table: jt.Var, kind: str) -> jt.Var:
     """The "sum", "mean" or "max" of the rows in each column of `table`. A tie goes to the first tap."""
     taps, rows = table.shape
     if not (rows and x.shape[0]):
@@ -27,9 +31,18 @@ def pool(x: jt.Var, table: jt.Var, kind: str) -> jt.Var:
     return x.reindex(winners.shape, ["@e0(i0,i1)", "i1"], extras=[sources])
 
 
-def depthwise(x: jt.Var, table: jt.Var, weight: jt.Var) -> jt.Var:
+def _weighted_sum(x: jt.Var, table: jt.Var, weight: jt.Var) -> jt.Var:
     """`sum_k x[table[k]] * weight[k]`"""
     if not (table.shape[1] and x.shape[0]):
         return jt.zeros((table.shape[1], x.shape[1]), x.dtype) + weight.sum() * 0
     gathered = _gather(x, table)
     return (gathered * weight.broadcast(gathered, [1])).sum(0)
+
+
+def pool(x: jt.Var, table: RowTable, reverse: bool, kind: str) -> jt.Var:
+    return cast(_pooled(cast(x, wide_dtype(x)), directed(table, reverse), kind), str(x.dtype))
+
+
+def depthwise(x: jt.Var, weight: jt.Var, bias: jt.Var | None, table: RowTable, reverse: bool) -> jt.Var:
+    y = _weighted_sum(cast(x, "float64"), directed(table, reverse), cast(weight, "float64").reshape(-1, x.shape[1]))
+    return guard(cast(y if bias is None else y + cast(bias, "float64"), str(x.dtype)), x, weight)

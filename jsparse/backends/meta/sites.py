@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import itertools
 import math
-from typing import NamedTuple
+from functools import partial
+from typing import Any, Callable, NamedTuple
 
 import numpy as np
 
 from jsparse.backends.meta.search import column, constant, find, missing, take
-from jsparse.backends.records import Box, Packing, Survey, Window, check_candidates
+from jsparse.ops.records import Box, Packing, Survey, Window
+from jsparse.ops.rows import RowTable
 from jsparse.runtime.arrays import to_var
 import jittor as jt
 
@@ -49,13 +51,15 @@ def _last_row(flags: jt.Var) -> int:
     return int(rows[-1]) if rows.size else -1
 
 
-def lookup(indices: jt.Var, box: Box) -> SortedKeys:
+def lookup(indices: jt.Var, box: Box) -> Any:
     packing = Packing.of(box, (1,) * (indices.shape[1] - 1))
     rows, keys = jt.argsort(_keys(indices, None, packing, box.high, False))
     return SortedKeys(keys, rows, packing, box.high)
 
 
-def survey(indices: jt.Var, stride: tuple[int, ...], repeats: bool) -> tuple[Survey, SortedKeys | None]:
+def survey(
+    indices: jt.Var, stride: tuple[int, ...], repeats: bool, meanwhile: Callable[[Any], object] | None = None
+) -> tuple[Survey, Any]:
     low, high = jt.fetch_sync([indices.min(0), indices.max(0)])
     box = Box(tuple(low.tolist()), tuple(high.tolist()))
     steps = to_var(np.array([1, *stride], np.int32)).reindex(indices.shape, ["i1"])
@@ -69,12 +73,12 @@ def survey(indices: jt.Var, stride: tuple[int, ...], repeats: bool) -> tuple[Sur
     return Survey(box, -1 if repeat < 0 else int(found.rows.numpy()[repeat]), off_grid, grouped), found
 
 
-def neighbours(indices: jt.Var, found: SortedKeys, centres: jt.Var, offsets: jt.Var, mirrored: bool) -> jt.Var:
-    keys = _keys(centres, offsets, found.packing, found.high, False)
-    return find(found.keys, found.rows, keys).reshape(offsets.shape[0], centres.shape[0])
+def neighbours(indices: jt.Var, table: Any, centres: jt.Var, offsets: jt.Var, mirrored: bool) -> jt.Var:
+    keys = _keys(centres, offsets, table.packing, table.high, False)
+    return find(table.keys, table.rows, keys).reshape(offsets.shape[0], centres.shape[0])
 
 
-def invert(table: jt.Var, sources: int) -> jt.Var:
+def _invert(table: jt.Var, sources: int) -> jt.Var:
     if not (sources and table.numel()):
         return missing(table.shape[0], sources)
     targets = table.index(1) + 1
@@ -83,10 +87,22 @@ def invert(table: jt.Var, sources: int) -> jt.Var:
     ).stop_fuse()
 
 
-def downsample(indices: jt.Var, packing: Packing, high: tuple[int, ...], window: Window | None) -> jt.Var:
+def inverse(table: RowTable) -> RowTable:
+    if table.inverted is None:
+        table.inverted = RowTable(_invert(table.entries, table.sources), table.targets, table.ranks)
+    return table.inverted
+
+
+def directed(table: RowTable, reverse: bool) -> jt.Var:
+    """The entries of the table, or with `reverse` of its inverse."""
+    return (inverse(table) if reverse else table).entries
+
+
+def _downsample(indices: jt.Var, packing: Packing, high: tuple[int, ...], window: Window | None) -> jt.Var:
     offsets = None
     if window is not None:
-        check_candidates(indices.shape[0] * math.prod(window.size))
+        if (count := indices.shape[0] * math.prod(window.size)) >= 2**31:
+            raise ValueError(f"this stride and kernel give {count} candidate sites, and the limit is 2**31 - 1")
         axes = [[-first - j * spacing for j in range(size)] for size, first, spacing in zip(*window)]
         offsets = to_var(np.array(list(itertools.product(*axes)), np.int32))
     _, keys = jt.argsort(_keys(indices, offsets, packing, high, window is not None))
@@ -98,3 +114,7 @@ def downsample(indices: jt.Var, packing: Packing, high: tuple[int, ...], window:
     table = constant([shifts, [2**bits - 1 for bits in packing.bits], packing.step, packing.low])
     shift, mask, step, low = (table.reindex(shape, [str(row), "i1"]) for row in range(4))
     return (((take(keys, starts).reindex(shape, ["i0"]) >> shift) & mask) * step + low).int32().stop_fuse()
+
+
+def downsample(indices: jt.Var, packing: Packing, high: tuple[int, ...], window: Window | None) -> Callable[[], jt.Var]:
+    return partial(_downsample, indices, packing, high, window)

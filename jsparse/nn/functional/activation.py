@@ -1,50 +1,45 @@
-"""Functions of each value alone. Jittor fuses them with its own operators around them."""
+"""Functions of each value alone."""
 
 from __future__ import annotations
 
-from typing import Callable
+import numpy as np
 
-from jsparse.backends.meta.activation import logistic
-from jsparse.backends.meta.maths import number
-from jsparse.backends.meta.norm import activate
+from jsparse import backends
 from jsparse.nn.functional import checks
 from jsparse.nn.functional.checks import Rows
 from jsparse.nn.functional.sites import broadcast
-from jsparse.runtime.arrays import cast, wide_dtype
+from jsparse.ops.field_records import Activation
+from jsparse.runtime.arrays import to_var, wide_dtype
 from jsparse.tensor import SparseTensor
-import jittor as jt
 
 
 def relu(input: Rows) -> Rows:
-    return checks.like(input, activate(checks.features("relu", input), 0.0))
+    return checks.like(input, backends.for_arithmetic().leaky_relu(checks.features("relu", input), 0.0))
 
 
 def leaky_relu(input: Rows, scale: float = 0.01) -> Rows:
-    return checks.like(input, activate(checks.features("leaky_relu", input), float(scale)))
+    return checks.like(input, backends.for_arithmetic().leaky_relu(checks.features("leaky_relu", input), float(scale)))
 
 
-def _smooth(name: str, input: Rows, function: Callable[[jt.Var], jt.Var]) -> Rows:
-    values = checks.features(name, input)
-    if values.numel():
-        values = cast(function(cast(values, wide_dtype(values))), str(values.dtype))
-    return checks.like(input, values)
+def _smooth(kind: Activation, input: Rows) -> Rows:
+    return checks.like(input, backends.for_arithmetic().activate(kind, checks.features(kind.name.lower(), input)))
 
 
 def sigmoid(input: Rows) -> Rows:
-    return _smooth("sigmoid", input, logistic)
+    return _smooth(Activation.SIGMOID, input)
 
 
 def silu(input: Rows) -> Rows:
-    return _smooth("silu", input, lambda x: x * logistic(x))
+    return _smooth(Activation.SILU, input)
 
 
 def tanh(input: Rows) -> Rows:
-    return _smooth("tanh", input, jt.tanh)
+    return _smooth(Activation.TANH, input)
 
 
 def gelu(input: Rows) -> Rows:
     """The exact form, with the error function."""
-    return _smooth("gelu", input, lambda x: x * (1 + jt.erf(x * number(0.5**0.5, x))) / 2)
+    return _smooth(Activation.GELU, input)
 
 
 def check_probability(p: float) -> float:
@@ -53,16 +48,11 @@ def check_probability(p: float) -> float:
     return p
 
 
-def _kept(shape: tuple[int, ...], p: float, dtype: str) -> jt.Var:
-    """Zero with probability `p`, and otherwise `1 / (1 - p)`."""
-    return cast((jt.random(shape) > p).float32() * (0.0 if p == 1 else 1 / (1 - p)), dtype).stop_grad()
-
-
 def dropout(input: Rows, p: float = 0.5, is_train: bool = False) -> Rows:
     """With `is_train`, zeroes each value with probability `p` and scales the rest by `1 / (1 - p)`."""
     values = checks.features("dropout", input)
     if check_probability(p) and is_train and values.numel():
-        values = values * _kept(values.shape, p, str(values.dtype))
+        values = backends.for_arithmetic().dropout(values, float(p))
     return checks.like(input, values)
 
 
@@ -70,5 +60,7 @@ def drop_path(input: SparseTensor, p: float = 0.5, is_train: bool = False) -> Sp
     """As `dropout`, but it zeroes whole batch items."""
     values = checks.features("drop_path", checks.sparse("drop_path", input))
     if check_probability(p) and is_train and values.numel():
-        values = values * broadcast(input, _kept((input.batch_size, 1), p, str(values.dtype))).values
+        backend, ones = backends.select(), to_var(np.ones((input.batch_size, 1), wide_dtype(values))).stop_grad()
+        gains = backend.cast(backend.dropout(ones, float(p)), str(values.dtype)).stop_grad()
+        return input * broadcast(input, gains).values.stop_grad()
     return input.replace(values)

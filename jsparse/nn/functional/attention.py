@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from jsparse.backends import NATIVE
 from jsparse.coords.curves import along_curve
 from jsparse.nn.functional import checks
 from jsparse.ops.attention import patch_attention
@@ -38,5 +39,5 @@ def serialized_attention(
     )
     scale = size**-0.5 if scale is None else float(scale)
     return qkv.replace(
-        patch_attention(values, along_curve(index, order), index.items(False), int(num_heads), patch, scale)
+        patch_attention(values, along_curve(index, order), index.items(NATIVE), int(num_heads), patch, scale)
     )

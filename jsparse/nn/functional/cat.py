@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from jsparse import backends
 from jsparse.nn.functional import checks
-from jsparse.ops.columns import join
-from jsparse.runtime import scopes
 from jsparse.tensor import SparseTensor
 
 
@@ -29,4 +28,4 @@ def cat(inputs: Sequence[SparseTensor]) -> SparseTensor:
                 f"{inputs[0]!r}. Pass onto= to the convolution that made it."
             )
         parts.append(values)
-    return inputs[0].replace(join(parts, scopes.uses_meta()), coords)
+    return inputs[0].replace(backends.select().join(parts), coords)

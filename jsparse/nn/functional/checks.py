@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TypeVar
 
+from jsparse import backends
 from jsparse.ops.sites import MAX_ROWS
 from jsparse.runtime import scopes
 from jsparse.runtime.arrays import FLOATS
@@ -59,7 +60,7 @@ def per_channel(layer: str, name: str, var: jt.Var | None, channels: int) -> jt.
 
 def autocast(values: jt.Var) -> jt.Var:
     dtype = scopes.current().autocast
-    return values if dtype is None or str(values.dtype) in (dtype, "float64") else values.cast(dtype)
+    return values if dtype is None or str(values.dtype) in (dtype, "float64") else backends.select().cast(values, dtype)
 
 
 def like(input: Rows, values: jt.Var) -> Rows:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any, Callable
 
-from jsparse.coords.coord_set import CoordSet
+from jsparse import backends
+from jsparse.backends import Backend
+from jsparse.coords.coord_set import CoordSet, generated_sites, strided_sites
 from jsparse.coords.downsample import site_rule
 from jsparse.coords.geometry import Geometry, geometry
 from jsparse.nn.functional import checks
-from jsparse.ops.conv import Wiring, conv
-from jsparse.ops.grouped_conv import grouped_conv
-from jsparse.runtime import scopes
+from jsparse.nn.functional.grouped_conv import grouped_conv
+from jsparse.ops.rows import Wiring
 from jsparse.runtime.arguments import count
 from jsparse.tensor import SparseTensor
 import jittor as jt
@@ -44,7 +45,13 @@ def conv_features(input: SparseTensor, weight: jt.Var, bias: jt.Var | None, shap
 
 
 def conv_sites(
-    coords: CoordSet, shape: Geometry, transposed: bool, sites: str | None, generative: bool, onto: Any, meta: bool
+    coords: CoordSet,
+    shape: Geometry,
+    transposed: bool,
+    sites: str | None,
+    generative: bool,
+    onto: Any,
+    backend: Backend,
 ) -> tuple[CoordSet, Wiring]:
     """The output sites of a convolution or pooling layer, and which rows meet."""
     if sites is not None:
@@ -54,18 +61,18 @@ def conv_sites(
     elif generative:
         if sites == "floor":
             raise ValueError("generative=True makes every site that the kernel reaches, so sites can't be 'floor'")
-        target = coords.generated(shape, transposed, meta)
+        target = generated_sites(coords, shape, transposed, backend)
     elif not shape.strided:
         target = coords
     else:
-        target = coords.upsampled(shape) if transposed else coords.strided(shape, sites, meta)
+        target = coords.upsampled(shape) if transposed else strided_sites(coords, shape, sites, backend)
     # A transposed layer runs backward along the map of the layer that would lead from its output to its input.
     read, centres = (target.index, coords.index) if transposed else (coords.index, target.index)
     taps = shape.taps(read.stride)
     if taps.pointwise and read is centres:
-        read.survey(meta)
+        read.survey(backend)
         return target, _ROW_BY_ROW
-    return target, Wiring(centres.map_from(read, taps, meta), bool(transposed))
+    return target, Wiring(centres.map_from(read, taps, backend), bool(transposed))
 
 
 def _convolution(ndim: int) -> Callable[..., SparseTensor]:
@@ -95,12 +102,12 @@ def _convolution(ndim: int) -> Callable[..., SparseTensor]:
         >>> conv3d(x, jt.ones((27, 1, 1)), 3).values.tolist()
         [[11.0], [11.0]]
         """
-        shape, meta = geometry(kernel_size, stride, dilation, padding, ndim), scopes.uses_meta(algorithm)
+        shape, backend = geometry(kernel_size, stride, dilation, padding, ndim), backends.select(algorithm)
         values = conv_features(input, weight, bias, shape, groups)
-        target, wiring = conv_sites(input.coords, shape, transposed, sites, generative, onto, meta)
+        target, wiring = conv_sites(input.coords, shape, transposed, sites, generative, onto, backend)
         if groups == 1:
-            return input.replace(conv(values, weight, bias, wiring, meta), target)
-        return input.replace(grouped_conv(values, weight, bias, int(groups), wiring, meta), target)
+            return input.replace(backend.conv(values, weight, bias, wiring), target)
+        return input.replace(grouped_conv(values, weight, bias, int(groups), wiring, backend), target)
 
     convolve.__name__ = convolve.__qualname__ = _NAMES[ndim]
     return convolve

@@ -5,9 +5,8 @@ from __future__ import annotations
 from numbers import Real
 from typing import Any
 
+from jsparse import backends
 from jsparse.nn.functional import checks
-from jsparse.ops import cross_entropy as ops
-from jsparse.runtime import scopes
 from jsparse.runtime.arrays import as_array, to_var
 from jsparse.tensor import SparseTensor
 import jittor as jt
@@ -44,4 +43,4 @@ def cross_entropy(
         labels = labels.int64().maximum(-1).minimum(classes).int32()
     ignored = int(ignore_index) if ignore_index is not None and 0 <= ignore_index < classes else -1
     labels = labels if labels.ndim == 1 else labels.reshape(rows)
-    return ops.cross_entropy(logits, labels, ignored, float(label_smoothing), scopes.uses_meta(algorithm))
+    return backends.select(algorithm).cross_entropy(logits, labels, ignored, float(label_smoothing))

@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from jsparse.backends.meta import sites as meta_sites
-from jsparse.backends.native import sites as native_sites
+from jsparse import backends
 from jsparse.coords.downsample import coarser_stride, downsample, site_rule
 from jsparse.coords.geometry import geometry
 from jsparse.ops.sites import check_batch_column, check_shape, to_sites
-from jsparse.runtime import scopes
 from jsparse.runtime.arguments import integers
 from jsparse.runtime.arrays import as_array, to_var
 import jittor as jt
@@ -30,16 +28,16 @@ def spdownsample(
     >>> spdownsample([[0, -1, 0, 0], [0, 0, 0, 0], [0, 1, 0, 0]]).tolist()
     [[0, -2, 0, 0], [0, 0, 0, 0]]
     """
-    shape, meta = geometry(kernel_size, stride, dilation, padding), scopes.uses_meta(algorithm)
+    shape, backend = geometry(kernel_size, stride, dilation, padding), backends.select(algorithm)
     tensor_stride, rule = integers("tensor_stride", tensor_stride), site_rule(shape, sites)
     indices = as_array("indices", indices)
     check_shape("indices", indices)
     inputs = to_var(to_sites(indices))
     if not inputs.shape[0]:
         return inputs
-    box = (meta_sites if meta else native_sites).survey(inputs, tensor_stride, repeats=False)[0].box
+    box = backend.survey(inputs, tensor_stride, repeats=False)[0].box
     check_batch_column(box.low[0])
     if not shape.strided:
         return inputs
     reach = shape.taps(tensor_stride) if rule == "reach" else None
-    return downsample(inputs, box, coarser_stride(tensor_stride, shape), reach, None, meta)[0]()
+    return downsample(inputs, box, coarser_stride(tensor_stride, shape), reach, None, backend)[0]()

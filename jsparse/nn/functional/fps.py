@@ -6,10 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from jsparse.backends.native import fps as native
 from jsparse.ops.clouds import Batching, cloud, read_on_host, whole_numbers
 from jsparse.runtime.arrays import to_var
+from jsparse.runtime.operation import Operation
 import jittor as jt
+
+_fps = Operation("fps")
 
 _RATIO_ROUNDING = 1e-6
 
@@ -57,6 +59,6 @@ def fps(
     """
     points = cloud("src", src, batch, ids)
     counts = _sample_counts(points.batching.counts, ratio, count)
-    plan = np.concatenate([_first_rows(points.batching, random_start), [0], np.cumsum(counts)]).astype(np.int32)
-    rows = native.fps(points.points, points.ids, to_var(plan), int(counts.sum()), points.batching.largest)
+    quotas = np.concatenate([_first_rows(points.batching, random_start), [0], np.cumsum(counts)]).astype(np.int32)
+    [rows] = _fps(points.points, points.ids, to_var(quotas), int(counts.sum()), points.batching.largest)
     return rows, to_var(counts.astype(np.int32))

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
+from jsparse import backends
 from jsparse.nn.functional import checks
-from jsparse.ops import global_pool as ops
-from jsparse.runtime import scopes
 from jsparse.tensor import SparseTensor
 import jittor as jt
 
@@ -29,9 +28,9 @@ def global_pool(input: SparseTensor, op: str = "max", algorithm: str = "auto") -
     >>> global_pool(SparseTensor([1.0, 3.0], [[0, 0, 0, 0], [0, 1, 0, 0]], batch_size=2), "mean").tolist()
     [[2.0], [0.0]]
     """
-    values, meta = checks.features("global_pool", checks.sparse("global_pool", input)), scopes.uses_meta(algorithm)
+    values, backend = checks.features("global_pool", checks.sparse("global_pool", input)), backends.select(algorithm)
     kind = pooling_kind(op)
-    return ops.global_pool(values, input.coords.index.items(meta), kind, meta)
+    return backend.global_pool(values, input.coords.index.items(backend), kind)
 
 
 def global_max_pool(input: SparseTensor) -> jt.Var:

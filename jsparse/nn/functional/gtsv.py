@@ -5,9 +5,25 @@ from __future__ import annotations
 from typing import Any
 
 from jsparse.nn.functional import checks
-from jsparse.ops.tridiagonal import solve
-from jsparse.runtime.arrays import as_array, cast, to_var, wide_dtype
+from jsparse.ops.autograd import attach, pin
+from jsparse.ops.dtypes import cast
+from jsparse.runtime.arrays import as_array, to_var, wide_dtype
+from jsparse.runtime.operation import Operation
 import jittor as jt
+
+_solve_tridiagonal, _diagonals_grad = Operation("solve_tridiagonal"), Operation("tridiagonal_grad")
+
+
+def _solve(diagonals: list[jt.Var], b: jt.Var, pivoting: bool) -> jt.Var:
+    """All have one type, float32 or float64. The gradient takes one more solve, of the transposed system."""
+    diagonals = [pin(diagonal) for diagonal in diagonals]
+    [x] = _solve_tridiagonal(*diagonals, b, pivoting)
+
+    def backward(dx: jt.Var) -> list[jt.Var]:
+        [adjoint] = _solve_tridiagonal(*diagonals, dx, pivoting, transposed=True)
+        return [*_diagonals_grad(adjoint, x), adjoint]
+
+    return attach(x, (*diagonals, b), backward, (*diagonals, b))
 
 
 def gtsv(dl: Any, d: Any, du: Any, B: Any, pivoting: bool = True) -> jt.Var:
@@ -24,5 +40,5 @@ def gtsv(dl: Any, d: Any, du: Any, B: Any, pivoting: bool = True) -> jt.Var:
     if any(diagonal.shape != [b.shape[0]] for diagonal in diagonals):
         raise ValueError(f"gtsv needs three diagonals of length {b.shape[0]}, got {[list(v.shape) for v in diagonals]}")
     wide = wide_dtype(b)
-    x = solve([cast(diagonal, wide) for diagonal in diagonals], cast(b, wide), bool(pivoting))
+    x = _solve([cast(diagonal, wide) for diagonal in diagonals], cast(b, wide), bool(pivoting))
     return cast(x, str(b.dtype)).reshape(given.shape)

@@ -6,18 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from jsparse.backends.meta import hash as meta
+from jsparse import backends
 from jsparse.backends.meta.search import missing
-from jsparse.backends.native import hash as native
 from jsparse.ops.sites import MAX_ROWS, check_batch_column, check_rows, check_shape, measure, to_sites
-from jsparse.runtime import scopes
 from jsparse.runtime.arguments import count
 from jsparse.runtime.arrays import as_array, cast, to_var
 import jittor as jt
-
-
-def _backend(algorithm: str) -> Any:
-    return meta if scopes.uses_meta(algorithm) else native
 
 
 def _integers(name: str, data: Any) -> jt.Var:
@@ -33,7 +27,7 @@ def sphash(indices: Any, offsets: Any = None, algorithm: str = "auto") -> jt.Var
     They are the same on every device. Sites in items below 2,048 with coordinates in [-65536, 65536) never collide;
     two other sites do with probability 2**-62. Indices that aren't int32 are floored and checked, with a sync.
     """
-    backend, sites = _backend(algorithm), as_array("indices", indices)
+    backend, sites = backends.select(algorithm), as_array("indices", indices)
     check_shape("indices", sites)
     rows, exact = sites.shape[0], str(sites.dtype) == "int32"
     if offsets is not None:
@@ -56,7 +50,7 @@ def spquery(queries: Any, references: Any, algorithm: str = "auto") -> jt.Var:
     >>> spquery([[7, 8], [9, 5]], [5, 9, 7]).tolist()
     [[2, -1], [1, 0]]
     """
-    backend = _backend(algorithm)
+    backend = backends.select(algorithm)
     queries, references = _integers("queries", queries), _integers("references", references)
     if references.ndim != 1 or references.shape[0] > MAX_ROWS:
         raise ValueError(f"references must be 1-D with at most {MAX_ROWS} entries, got shape {list(references.shape)}")
@@ -71,7 +65,7 @@ def spcount(idx_query: Any, num: int, algorithm: str = "auto") -> jt.Var:
     >>> spcount([2, -1, 2, 0], 3).tolist()
     [1, 0, 2]
     """
-    backend, rows, num = _backend(algorithm), _integers("idx_query", idx_query), count("num", num, minimum=0)
+    backend, rows, num = backends.select(algorithm), _integers("idx_query", idx_query), count("num", num, minimum=0)
     check_rows("idx_query", rows.numel())
     if not (num and rows.numel()):
         return to_var(np.zeros(num, np.int32))

@@ -4,14 +4,32 @@ from __future__ import annotations
 
 from typing import Any
 
+from jsparse import backends
 from jsparse.nn.functional import checks
-from jsparse.ops import knn_interpolate as ops
+from jsparse.ops.autograd import attach, needs_grad, pin
 from jsparse.ops.clouds import cloud_pair
+from jsparse.ops.global_pool import sum_rows
 from jsparse.ops.knn import neighbour_table, useful_width
-from jsparse.runtime import scopes
+from jsparse.ops.rows import ItemRows
+from jsparse.ops.spmm import fixed_width
 from jsparse.runtime.arguments import count
 from jsparse.runtime.arrays import as_array, to_var
+from jsparse.runtime.operation import Operation
 import jittor as jt
+
+_weights, _weights_grad = Operation("interpolation_weights"), Operation("interpolation_weights_grad")
+
+
+def _inverse_distances(x: jt.Var, queries: jt.Var, table: jt.Var, by_point: ItemRows) -> jt.Var:
+    """A weight for each entry of the table. `by_point` groups the entries by the point of `x` that they name."""
+    x, queries = pin(x), pin(queries)
+    [weights], wants_x = _weights(x, queries, table), needs_grad(x)
+
+    def backward(dweights: jt.Var) -> list[jt.Var | None]:
+        per_entry, dqueries = _weights_grad(x, queries, table, weights, dweights)
+        return [sum_rows(per_entry, by_point) if wants_x else None, dqueries]
+
+    return attach(weights, (x, queries), backward, (x, queries))
 
 
 def knn_interpolate(
@@ -37,4 +55,7 @@ def knn_interpolate(
     if values.shape[0] != sources.points.shape[0]:
         raise ValueError(f"x needs a row for each of {sources.points.shape[0]} points, got {values.shape[0]}")
     table = neighbour_table(sources, queries, useful_width(sources, k))
-    return ops.knn_interpolate(values, sources.points, queries.points, table, scopes.uses_meta())
+    rows, width = table.shape
+    entries = fixed_width(table.reshape(rows * width, 1), rows, width, values.shape[0])
+    weights = _inverse_distances(sources.points, queries.points, table, entries.columns)
+    return backends.select().spmm(entries, weights, values)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
+from jsparse import backends
 from jsparse.nn.functional import checks
 from jsparse.nn.functional.checks import Rows
-from jsparse.ops.conv import Wiring, conv
-from jsparse.runtime import scopes
+from jsparse.ops.rows import Wiring
 import jittor as jt
 
 
@@ -17,5 +17,5 @@ def linear(input: Rows, weight: jt.Var, bias: jt.Var | None = None, algorithm: s
     if shape[1] != values.shape[1]:
         raise ValueError(f"linear expects {shape[1]} input channels, got {values.shape[1]}")
     checks.per_channel("linear", "bias", bias, shape[0])
-    meta = scopes.uses_meta(algorithm)
-    return checks.like(input, conv(checks.autocast(values), weight, bias, Wiring(), meta, transposed=True))
+    backend = backends.select(algorithm)
+    return checks.like(input, backend.conv(checks.autocast(values), weight, bias, Wiring(), transposed=True))

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from jsparse.backends.records import Statistics
+from jsparse import backends
+from jsparse.backends import Backend
 from jsparse.coords.coord_set import CoordSet
 from jsparse.nn.functional import checks
 from jsparse.nn.functional.checks import Rows
-from jsparse.ops.norm import Norm, norm
-from jsparse.ops.row_norm import row_norm
-from jsparse.runtime import scopes
+from jsparse.ops.norm import Norm
+from jsparse.ops.records import Statistics
+from jsparse.ops.shared_norm import shared_norm
 from jsparse.runtime.arguments import count
 from jsparse.runtime.graph import are_vectors
 from jsparse.tensor import SparseTensor
@@ -44,12 +45,18 @@ def batch_norm_spec(
 
 
 def group_norm_spec(
-    channels: int, coords: CoordSet, num_groups: int, weight: jt.Var | None, bias: jt.Var | None, eps: float, meta: bool
+    channels: int,
+    coords: CoordSet,
+    num_groups: int,
+    weight: jt.Var | None,
+    bias: jt.Var | None,
+    eps: float,
+    backend: Backend,
 ) -> Norm:
     if channels % count("num_groups", num_groups):
         raise ValueError(f"group_norm can't split {channels} channels into {num_groups} equal groups")
     _check_affine("group_norm", channels, weight, bias, eps)
-    return Norm(weight, bias, float(eps), None, coords.index.items(meta), channels // int(num_groups))
+    return Norm(weight, bias, float(eps), None, coords.index.items(backend), channels // int(num_groups))
 
 
 def batch_norm(
@@ -72,7 +79,8 @@ def batch_norm(
     """
     values = checks.features("batch_norm", input)
     spec = batch_norm_spec(values.shape[1], running_mean, running_var, weight, bias, training, momentum, eps, sync)
-    return checks.like(input, norm(values, spec, scopes.uses_meta(algorithm)))
+    backend = backends.select(algorithm)
+    return checks.like(input, (shared_norm if spec.shared else backend.norm)(values, spec))
 
 
 def group_norm(
@@ -84,9 +92,9 @@ def group_norm(
     algorithm: str = "auto",
 ) -> SparseTensor:
     """Normalizes each group of channels of each batch item, over all of the item's rows."""
-    values, meta = checks.features("group_norm", checks.sparse("group_norm", input)), scopes.uses_meta(algorithm)
-    spec = group_norm_spec(values.shape[1], input.coords, num_groups, weight, bias, eps, meta)
-    return input.replace(norm(values, spec, meta))
+    values, backend = checks.features("group_norm", checks.sparse("group_norm", input)), backends.select(algorithm)
+    spec = group_norm_spec(values.shape[1], input.coords, num_groups, weight, bias, eps, backend)
+    return input.replace(backend.norm(values, spec))
 
 
 def instance_norm(
@@ -107,11 +115,11 @@ def layer_norm(
     """Normalizes each row over its channels."""
     values = checks.features("layer_norm", input)
     _check_affine("layer_norm", values.shape[1], weight, bias, eps)
-    return checks.like(input, row_norm(values, weight, bias, True, float(eps), scopes.uses_meta(algorithm)))
+    return checks.like(input, backends.select(algorithm).row_norm(values, weight, bias, True, float(eps)))
 
 
 def rms_norm(input: Rows, weight: jt.Var | None = None, eps: float = 1e-6, algorithm: str = "auto") -> Rows:
     """Divides each row by the root of its mean square plus `eps`."""
     values = checks.features("rms_norm", input)
     _check_affine("rms_norm", values.shape[1], weight, None, eps)
-    return checks.like(input, row_norm(values, weight, None, False, float(eps), scopes.uses_meta(algorithm)))
+    return checks.like(input, backends.select(algorithm).row_norm(values, weight, None, False, float(eps)))

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from jsparse import backends
 from jsparse.coords.geometry import geometry
 from jsparse.nn.functional import checks
 from jsparse.nn.functional.conv import conv_sites
-from jsparse.ops.pool import pool
-from jsparse.runtime import scopes
 from jsparse.tensor import SparseTensor
 
 
@@ -22,11 +21,11 @@ def _pool(
     onto: Any,
     algorithm: str,
 ) -> SparseTensor:
-    values, meta = checks.features("pooling", checks.sparse("pooling", input)), scopes.uses_meta(algorithm)
+    values, backend = checks.features("pooling", checks.sparse("pooling", input)), backends.select(algorithm)
     kernel_size, stride, dilation, padding = window
     shape = geometry(kernel_size, kernel_size if stride is None else stride, dilation, padding, input.ndim)
-    target, wiring = conv_sites(input.coords, shape, transposed, sites, generative, onto, meta)
-    return input.replace(pool(values, wiring, kind, meta), target)
+    target, (table, reverse) = conv_sites(input.coords, shape, transposed, sites, generative, onto, backend)
+    return input.replace(values.clone() if table is None else backend.pool(values, table, reverse, kind), target)
 
 
 def _pooling(name: str, kind: str) -> Any:

@@ -5,11 +5,10 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from jsparse import backends
 from jsparse.nn.functional import checks
 from jsparse.nn.functional.global_pool import pooling_kind
-from jsparse.ops.global_pool import global_pool
 from jsparse.ops.rows import ItemRows, row_numbers
-from jsparse.runtime import scopes
 from jsparse.runtime.arguments import count
 from jsparse.runtime.arrays import as_array, to_var
 import jittor as jt
@@ -34,4 +33,4 @@ def scatter(src: Any, index: Any, dim_size: int | None = None, reduce: str = "su
         dim_size = max(numbers.max().item() + 1, 0) if rows else 0
     size = count("dim_size", dim_size, minimum=0)
     values = checks.features("scatter", src.reshape(rows, math.prod(rest)))
-    return global_pool(values, ItemRows(numbers, size, False), kind, scopes.uses_meta(algorithm)).reshape(size, *rest)
+    return backends.select(algorithm).global_pool(values, ItemRows(numbers, size, False), kind).reshape(size, *rest)

@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
+from jsparse import backends
 from jsparse.coords.combine import subset, subset_on_host
 from jsparse.coords.curves import along_curve
 from jsparse.nn.functional import checks
-from jsparse.ops.global_pool import spread
-from jsparse.ops.select import selection, take
-from jsparse.runtime import scopes
+from jsparse.ops.rows import RowTable
+from jsparse.ops.select import select_rows
 from jsparse.runtime.arguments import per_axis
 from jsparse.runtime.arrays import as_array, in_loader_worker, to_numpy, to_var
 from jsparse.tensor import SparseTensor
@@ -24,7 +24,7 @@ def prune(input: SparseTensor, mask: Any) -> SparseTensor:
     >>> prune(SparseTensor([1, 2], [[0, 0, 0], [5, 0, 0]]), [False, True]).indices.tolist()
     [[0, 5, 0, 0]]
     """
-    coords, meta = checks.sparse("prune", input).coords, scopes.uses_meta()
+    coords, backend = checks.sparse("prune", input).coords, backends.select()
     mask, rows = as_array("mask", mask), len(coords)
     if list(mask.shape) not in ([rows], [rows, 1]):
         raise ValueError(f"prune needs a mask with one entry for each of {rows} rows, got shape {list(mask.shape)}")
@@ -33,8 +33,8 @@ def prune(input: SparseTensor, mask: Any) -> SparseTensor:
     if in_loader_worker():
         mask = mask.astype(bool).reshape(rows)
         return input.replace(to_numpy(input.values_on(coords))[mask], subset_on_host(coords, mask))
-    kept = selection(to_var(mask).bool().reshape(rows))
-    return input.replace(take(input.values_on(coords), kept, meta), subset(coords, kept, meta))
+    kept = RowTable(select_rows(to_var(mask).bool().reshape(rows)), rows)
+    return input.replace(backend.take(input.values_on(coords), kept), subset(coords, kept, backend))
 
 
 def crop(input: SparseTensor, low: Any = None, high: Any = None) -> SparseTensor:
@@ -62,11 +62,11 @@ def broadcast(input: SparseTensor, per_item: Any) -> SparseTensor:
     >>> (x * broadcast(x, [[10.0], [100.0]])).values.tolist()
     [[100.0], [20.0]]
     """
-    index, meta = checks.sparse("broadcast", input).coords.index, scopes.uses_meta()
-    per_item, items = checks.features("broadcast", to_var(as_array("values", per_item))), index.items(meta)
+    index, backend = checks.sparse("broadcast", input).coords.index, backends.select()
+    per_item, items = checks.features("broadcast", to_var(as_array("values", per_item))), index.items(backend)
     if per_item.shape[0] != items.count:
         raise ValueError(f"broadcast needs a row for each of {items.count} items, got {per_item.shape[0]}")
-    return input.replace(spread(per_item, items, index.rows, meta))
+    return input.replace(backend.spread(per_item, items, index.rows))
 
 
 def serialize(input: SparseTensor, order: str = "hilbert") -> jt.Var:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 from typing import Any
 
-from jsparse.backends.native.sites import survey
+from jsparse import backends
 from jsparse.nn.functional import checks
-from jsparse.ops import spmm as ops
 from jsparse.ops.columns import join
+from jsparse.ops.neighbours import survey
 from jsparse.ops.rows import Entries, ItemRows, row_numbers
-from jsparse.runtime import scopes
 from jsparse.runtime.arguments import integers
 from jsparse.runtime.arrays import as_array, to_var
 import jittor as jt
@@ -22,7 +21,7 @@ def _entries(rows: jt.Var, cols: jt.Var, size: tuple[int, ...]) -> Entries:
     if made_for != key:
         numbers, grouped = [row_numbers("rows", rows), row_numbers("cols", cols)], True
         if rows.numel():
-            found = survey(join(numbers, False), (1,), repeats=False)[0]
+            found = survey(join(numbers), (1,), repeats=False)[0]
             if min(found.box.low) < 0 or any(high >= limit for high, limit in zip(found.box.high, size)):
                 raise ValueError(f"rows and cols must be whole numbers from 0 to below size {size}, and some aren't")
             grouped = found.grouped
@@ -54,5 +53,5 @@ def spmm(
     if dense.shape[0] != size[1]:
         raise ValueError(f"a matrix of size {size} needs {size[1]} rows in mat, got {dense.shape[0]}")
     weights = vals if vals.ndim == 1 else vals.reshape(vals.numel())
-    product = ops.spmm(_entries(rows, cols, size), weights, dense, scopes.uses_meta())
+    product = backends.select().spmm(_entries(rows, cols, size), weights, dense)
     return product.reshape(size[0]) if mat.ndim == 1 else product

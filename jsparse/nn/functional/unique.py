@@ -5,10 +5,9 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from jsparse import backends
 from jsparse.ops.rows import RowTable
-from jsparse.ops.select import take
 from jsparse.ops.unique import unique_rows
-from jsparse.runtime import scopes
 from jsparse.runtime.arrays import as_array, to_var
 import jittor as jt
 
@@ -36,7 +35,7 @@ def unique(input: Any, return_inverse: bool = False, return_counts: bool = False
     matrix = slices.reshape(rows, math.prod(rest))
     first, inverse, counts = unique_rows(matrix)
     found = first.shape[0]
-    values = take(matrix, RowTable(first.reshape(1, found), rows), scopes.uses_meta()).reshape(found, *rest)
+    values = backends.select().take(matrix, RowTable(first.reshape(1, found), rows)).reshape(found, *rest)
     results = [_move_axis(values, 0, axis)]
     results += [inverse.reshape(given.shape) if dim is None else inverse] * bool(return_inverse)
     results += [counts] * bool(return_counts)

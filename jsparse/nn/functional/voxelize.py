@@ -7,19 +7,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jsparse import backends
 from jsparse.coords.geometry import geometry
 from jsparse.coords.site_index import SiteIndex
-from jsparse.nn.functional import checks
+from jsparse.nn.functional import checks, trilinear
 from jsparse.nn.functional.hash import spcount
 from jsparse.nn.functional.scatter import scatter
-from jsparse.ops import trilinear
 from jsparse.ops.autograd import guard, pin
-from jsparse.ops.global_pool import global_pool
 from jsparse.ops.rows import Entries, ItemRows, row_numbers
 from jsparse.ops.sites import check_batch_column, check_rows, check_shape, measure, to_sites
-from jsparse.ops.spmm import fixed_width, spmm
+from jsparse.ops.spmm import fixed_width
 from jsparse.point_tensor import PointTensor
-from jsparse.runtime import scopes
 from jsparse.runtime.arguments import integers
 from jsparse.runtime.arrays import as_array, cast, to_var, wide_dtype
 from jsparse.tensor import SparseTensor
@@ -47,7 +45,7 @@ def spdevoxelize(values: Any, idx_query: Any, weights: Any) -> jt.Var:
     if rows.ndim != 2 or rows.shape != weights.shape:
         raise ValueError(f"idx_query and weights must both be [P, 8], got shapes {rows.shape} and {weights.shape}")
     entries = fixed_width(row_numbers("idx_query", rows), rows.shape[0], rows.shape[1], values.shape[0])
-    return spmm(entries, weights.reshape(weights.numel()), values, scopes.uses_meta())
+    return backends.select().spmm(entries, weights.reshape(weights.numel()), values)
 
 
 def calc_ti_weights(indices: Any, idx_query: Any, scale: Any = 1) -> jt.Var:
@@ -60,7 +58,7 @@ def calc_ti_weights(indices: Any, idx_query: Any, scale: Any = 1) -> jt.Var:
     if rows.shape != [8, points.shape[0]]:
         raise ValueError(f"idx_query must be [8, {points.shape[0]}], got shape {list(rows.shape)}")
     stride = integers("scale", scale)
-    weights = trilinear.weights(points, _corners(points, stride), rows, stride, False, scopes.uses_meta())
+    weights = trilinear.weights(points, _corners(points, stride), rows, stride, False, backends.select())
     return weights.reindex(rows.shape, ["i1", "i0"])
 
 
@@ -108,7 +106,7 @@ def _origin(name: str, x: SparseTensor, z: PointTensor) -> _Origin:
 
 def point_to_voxel(x: SparseTensor, z: PointTensor) -> SparseTensor:
     """The mean of the points in each cell of `x`, or zeros. Points in no cell are left out."""
-    origin, index, meta = _origin("point_to_voxel", x, z), x.coords.index, scopes.uses_meta()
+    origin, index, backend = _origin("point_to_voxel", x, z), x.coords.index, backends.select()
     if z.values is None:
         raise ValueError("point_to_voxel needs points that have values, got a PointTensor(None, indices)")
     values, tables = checks.features("point_to_voxel", z.values), z.additional_values
@@ -118,11 +116,11 @@ def point_to_voxel(x: SparseTensor, z: PointTensor) -> SparseTensor:
     if given is not None:
         return x.replace(scatter(values, given, index.rows, "mean"))
     if voxels is None:
-        rows = index.find(_corners(z.indices, x.stride), geometry(1).taps(x.stride), meta).reshape(values.shape[0])
+        rows = index.find(_corners(z.indices, x.stride), geometry(1).taps(x.stride), backend).reshape(values.shape[0])
         voxels = ItemRows(rows.reshape(values.shape[0], 1), index.rows, False)
         tables["idx_query"][x.stride] = _entry(rows, origin, voxels)
         tables["counts"][x.stride] = spcount(rows, index.rows)
-    return x.replace(global_pool(values, voxels, "mean", meta))
+    return x.replace(backend.global_pool(values, voxels, "mean"))
 
 
 def voxel_to_point(x: SparseTensor, z: PointTensor, nearest: bool = False) -> PointTensor:
@@ -134,7 +132,7 @@ def voxel_to_point(x: SparseTensor, z: PointTensor, nearest: bool = False) -> Po
     >>> voxel_to_point(x, PointTensor([0.0], np.float32([[0, 0.25, 0, 0]]))).values.tolist()
     [[2.0]]
     """
-    meta = scopes.uses_meta()
+    backend = backends.select()
     origin, index = _origin("voxel_to_point", x, z), x.coords.index
     values, points = checks.features("voxel_to_point", x), z.indices.shape[0]
     given, kept = _lookup(z.idx_query, x, origin)
@@ -143,10 +141,10 @@ def voxel_to_point(x: SparseTensor, z: PointTensor, nearest: bool = False) -> Po
     if kept is None:
         check_rows("the list of the points' corners", 8 * points)
         corners = _corners(z.indices, x.stride)
-        table = index.find(corners, geometry(2).taps(x.stride), meta)
+        table = index.find(corners, geometry(2).taps(x.stride), backend)
         rows = table.reindex([points, 8], ["i1", "i0"]).stop_fuse()
         kept = (corners, table, fixed_width(rows.reshape(8 * points, 1), points, 8, index.rows))
         z.idx_query[x.stride] = _entry(rows, origin, kept)
     entries: Entries = kept[2]
-    weights = z.weights[x.stride] = trilinear.weights(z.indices, kept[0], kept[1], x.stride, nearest, meta)
-    return z.replace(guard(spmm(entries, weights.reshape(8 * points), values, meta), z.indices))
+    weights = z.weights[x.stride] = trilinear.weights(z.indices, kept[0], kept[1], x.stride, nearest, backend)
+    return z.replace(guard(backend.spmm(entries, weights.reshape(8 * points), values), z.indices))

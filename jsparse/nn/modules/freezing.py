@@ -6,18 +6,16 @@ import gc
 from typing import TypeVar
 
 from jsparse.nn.modules.norm import BatchNorm
+from jsparse.runtime.jittor_internals import remembered_grad_states
 from jittor import nn
 
 Model = TypeVar("Model", bound=nn.Module)
 
 
 def _remembered_states() -> list[dict[int, bool]]:
-    """What each module noted at its first `eval()`: by a parameter's id, whether `train()` restarts its gradient.
-
-    Any module around a frozen one may hold such a note, and Jittor's modules don't know their parents.
-    """
+    """Those of all modules: any around a frozen one may hold a note on it, and none knows its parents."""
     modules = [found for found in gc.get_objects() if issubclass(type(found), nn.Module)]
-    return [module.backup_grad_state for module in modules if "backup_grad_state" in vars(module)]
+    return [states for states in map(remembered_grad_states, modules) if states is not None]
 
 
 def _checked(name: str, module: Model) -> Model:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any, TypeVar
 
+from jsparse import backends
 from jsparse.nn.functional import checks
 from jsparse.nn.functional.conv import conv_features, conv_sites
 from jsparse.nn.modules.activation import LeakyReLU, ReLU
@@ -16,20 +17,20 @@ from jsparse.nn.modules.module import Module
 from jsparse.nn.modules.norm import BatchNorm, GroupNorm, InstanceNorm
 from jsparse.ops.conv_norm import conv_norm
 from jsparse.ops.norm import norm
-from jsparse.runtime import scopes
+from jsparse.ops.shared_norm import shared_norm
+from jsparse.runtime.jittor_internals import HOOK_ATTRIBUTES
 from jsparse.tensor import SparseTensor
 from jittor import nn
 
 Model = TypeVar("Model", bound=nn.Module)
 
-_HOOKS = frozenset(("__fhook__", "__fhook2__", "execute", "_requires_grad"))
 _CONVS = (Conv3d, Conv2d, Conv4d)
 _NORMS = (BatchNorm, GroupNorm, InstanceNorm)
 
 
 def is_plain(layer: Any, *kinds: type) -> bool:
     """Whether calling `layer` would do just what one of `kinds` does."""
-    return type(layer) in kinds and _HOOKS.isdisjoint(layer.__dict__)
+    return type(layer) in kinds and HOOK_ATTRIBUTES.isdisjoint(layer.__dict__)
 
 
 def _slope(layer: Any) -> float | None:
@@ -50,12 +51,12 @@ def run_layers(
 
     `branch` is `[x]`, for a second use of it. That may be replaced by a copy whose gradient takes no pass to add.
     """
-    at, end, kernels = 0, len(layers), not scopes.current().meta
+    at, end, backend = 0, len(layers), backends.select()
     while at < end:
         first = layers[at]
         conv = first if is_plain(first, *_CONVS) and first.groups == 1 and first.algorithm != "jittor" else None
         norm_at = at if conv is None else at + 1
-        if not (kernels and norm_at < end and is_plain(layers[norm_at], *_NORMS) and isinstance(x, SparseTensor)):
+        if not (backend.fuses and norm_at < end and is_plain(layers[norm_at], *_NORMS) and isinstance(x, SparseTensor)):
             if skip is not None and at == end - 1:
                 x = x + skip
             x = layers[at](x) if onto is None else layers[at](x, onto=onto)
@@ -68,7 +69,7 @@ def run_layers(
         else:
             shape = conv.geometry()
             values = conv_features(x, conv.weight, conv.bias, shape)
-            coords, wiring = conv_sites(x.coords, shape, conv.transposed, conv.sites, conv.generative, onto, False)
+            coords, wiring = conv_sites(x.coords, shape, conv.transposed, conv.sites, conv.generative, onto, backend)
             channels = conv.weight.shape[-1]
         spec = layers[norm_at].spec(channels, coords)
         at, onto = norm_at + 1, None
@@ -80,7 +81,7 @@ def run_layers(
                 slope = None
         at, slope = (at, 1.0) if slope is None else (at + 1, slope)
         if conv is None:
-            x = x.replace(norm(values, spec, False, residual, slope))
+            x = x.replace((shared_norm if spec.shared else norm)(values, spec, residual, slope))
         else:
             relay = branch is not None and values is x.values
             results = conv_norm(values, conv.weight, conv.bias, wiring, spec, residual, slope, relay)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from jsparse.backends import NATIVE
 from jsparse.coords.coord_set import CoordSet
 from jsparse.nn.functional.checks import Rows, features, sparse
 from jsparse.nn.functional.norm import batch_norm, batch_norm_spec, group_norm, group_norm_spec, layer_norm, rms_norm
@@ -71,7 +72,7 @@ class GroupNorm(Module, nn.GroupNorm):
 
     def spec(self, channels: int, coords: CoordSet) -> Norm:
         """This layer as a fused step takes it."""
-        return group_norm_spec(channels, coords, *self._arguments(channels), False)
+        return group_norm_spec(channels, coords, *self._arguments(channels), NATIVE)
 
     def execute(self, input: SparseTensor) -> SparseTensor:
         return group_norm(input, *self._arguments(sparse(type(self).__name__, input).values.shape[1]))

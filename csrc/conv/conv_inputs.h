@@ -1,0 +1,59 @@
+// Parts of signatures that convolution and its weight gradient share.
+#pragma once
+
+#include "conv/conv.h"
+#include "conv/pairs.h"
+#include "registry/common.h"
+
+namespace jsparse {
+
+constexpr int kTileLength = 128;  // kTileRows, for code that isn't CUDA
+
+// The variant says whether float32 stays off the GPU's tensor cores.
+inline Unit conv_unit(const Definition& op, Dtype dtype, bool exact) {
+  return {dtype, {op.on_gpu() && exact && dtype == kFloat32}};
+}
+
+inline Units conv_units(jsparse_device device) {
+  Units units = units_of(floats_on(device), {false});
+  if (device == JSPARSE_CUDA) units.push_back({kFloat32, {true}});
+  return units;
+}
+
+// [taps][inputs][outputs] or [inputs][outputs], with the last two exchanged if it is `transposed`. On the CPU it has
+// the features' type.
+struct WeightInputs {
+  Tensor values;
+  bool transposed;
+
+  WeightInputs(Definition& op, Dtype features)
+      : values(op.input("weight", op.on_gpu() ? kFloats : features)), transposed(op.flag("transposed")) {}
+
+  int64_t taps() const { return values.rank() == 3 ? values[0] : 1; }
+  int64_t inputs() const { return values[greater(values.rank() - (transposed ? 1 : 2), 0)]; }
+  int64_t outputs() const { return values[greater(values.rank() - (transposed ? 2 : 1), 0)]; }
+
+  void check(const Definition& op, int channels) const {
+    op.require((values.rank() == 2 || values.rank() == 3) && values.numel(), "a weight of 2 or 3 axes with values");
+    op.require(taps() <= kMaxTaps && outputs() <= INT32_MAX, "a weight of up to 32768 taps and 2^31 - 1 outputs");
+    op.require(inputs() == channels, "a weight for the channels of x");
+  }
+
+  Weights view(Param param, bool flipped) const {
+    return {param, int(taps()), int(inputs()), int(outputs()), transposed, flipped};
+  }
+};
+
+// `lists` are the outputs of "pairs", or none to join each row to itself.
+inline void check_pairs(const Definition& op, const Tensors& lists, int64_t taps, int sources, int targets) {
+  if (!lists.size) return op.require(taps == 1 && sources == targets, "a map, unless each row meets only itself");
+  op.require(lists.size == 2, "the two outputs of `pairs`");
+  op.expect("the pairs", lists[0], kInt32, {taps, targets, 2}, JSPARSE_ALIGNMENT);
+  op.expect("the pairs' counts", lists[1], kInt32, {taps});
+}
+
+inline PairLists pair_lists(const Tensors& lists, int taps, int targets) {
+  return {lists[0].data<int>(), lists[1].data<int>(), taps, targets};
+}
+
+}  // namespace jsparse

@@ -1,0 +1,48 @@
+// map_elements(ctx, n, y, f, a, b): y[i] = f(a[i], b[i]) for i < n, on widened values. Without `b`, f gets zeros.
+#pragma once
+
+#include "core/numbers.h"
+#include "core/parallel.h"
+
+namespace jsparse {
+
+#ifdef __CUDACC__
+template <int V, class Y, class F, class A, class B>
+void map_packs(Context& ctx, int64_t begin, int64_t end, Y* y, F f, const A* a, const B* b) {
+  for_each(
+      ctx, (end - begin) / V, JS_LAMBDA(int64_t i) {
+        const int64_t at = begin + i * V;
+        const Pack<A, V> left = load<V>(a + at);
+        const Pack<B, V> right = b ? load<V>(b + at) : Pack<B, V>{};
+        Pack<Y, V> result;
+        JS_LANES
+        for (int e = 0; e < V; ++e) result.at[e] = Y(f(left.wide(e), right.wide(e)));
+        store<V>(y + at, result);
+      });
+}
+#endif
+
+template <class Y, class F, class A, class B = A>
+void map_elements([[maybe_unused]] Context& ctx, int64_t n, Y* y, F f, const A* a, const B* b = nullptr) {
+#ifdef __CUDACC__
+  constexpr int V = 16 / lesser(sizeof(A), sizeof(Y));
+  const int64_t whole = is_aligned(y) && is_aligned(a) && is_aligned(b) ? n / V * V : 0;
+  map_packs<V>(ctx, 0, whole, y, f, a, b);
+  map_packs<1>(ctx, whole, n, y, f, a, b);
+#else
+  constexpr int64_t kStep = 4 * kGrain;
+  run_tasks(ceil_div(n, kStep), [=](int64_t task) {
+    const int64_t begin = task * kStep, end = lesser(n, begin + kStep);
+    const F local = f;
+    if (b) {
+      JS_LANES
+      for (int64_t i = begin; i < end; ++i) y[i] = Y(local(Wide<A>(a[i]), Wide<B>(b[i])));
+    } else {
+      JS_LANES
+      for (int64_t i = begin; i < end; ++i) y[i] = Y(local(Wide<A>(a[i]), Wide<B>(0)));
+    }
+  });
+#endif
+}
+
+}  // namespace jsparse

@@ -1,0 +1,150 @@
+// The C interface of JSparse: find an operation by name, infer its outputs, and run it on the CPU or a GPU.
+//
+//   const jsparse_operation* op;
+//   jsparse_find("take_rows", &op);
+//   jsparse_argument arguments[] = {{&x, NULL, 1}, {&rows, NULL, 1}};
+//   jsparse_tensor y;
+//   jsparse_call call = {op, JSPARSE_CPU, arguments, 2, &y, 1};
+//   jsparse_infer(&call);        // gives y its type and shape
+//   y.data = aligned_alloc(...);
+//   jsparse_run(&call, NULL);
+//
+// Types, ranks, sizes, attributes, null pointers and alignment are checked. The values inside tensors are not: a table
+// of row numbers must come from the operation that makes such tables. Every function may be called from any thread.
+#ifndef JSPARSE_H_
+#define JSPARSE_H_
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define JSPARSE_API __attribute__((visibility("default")))
+#define JSPARSE_MAX_RANK 10
+#define JSPARSE_ALIGNMENT 16  // of every output, and of the inputs that an operation says so of
+
+// Anything but JSPARSE_OK leaves a message for jsparse_last_error.
+typedef int32_t jsparse_status;
+enum {
+  JSPARSE_OK,
+  JSPARSE_NOT_FOUND,         // no operation has that name
+  JSPARSE_WRONG_TYPE,        // an argument is missing, or of another type
+  JSPARSE_INVALID_ARGUMENT,  // a rank, a size, a number or a pointer is wrong
+  JSPARSE_NO_KERNEL,         // the kernel isn't built, or can't be loaded
+  JSPARSE_OUT_OF_MEMORY,
+  JSPARSE_DEVICE_ERROR
+};
+
+typedef int32_t jsparse_device;
+enum { JSPARSE_CPU, JSPARSE_CUDA };
+
+typedef int32_t jsparse_dtype;
+enum {
+  JSPARSE_NONE,  // of an output that a call doesn't have
+  JSPARSE_FLOAT32,
+  JSPARSE_FLOAT64,
+  JSPARSE_FLOAT16,
+  JSPARSE_BFLOAT16,
+  JSPARSE_BOOL,
+  JSPARSE_INT8,
+  JSPARSE_INT16,
+  JSPARSE_INT32,
+  JSPARSE_INT64,
+  JSPARSE_UINT8,
+  JSPARSE_UINT16,
+  JSPARSE_UINT32,
+  JSPARSE_UINT64,
+  JSPARSE_DTYPE_COUNT
+};
+
+// A contiguous row-major array in the memory of the call's device. An empty one needs no data.
+typedef struct {
+  void* data;
+  jsparse_dtype dtype;
+  int32_t rank;
+  int64_t shape[JSPARSE_MAX_RANK];
+} jsparse_tensor;
+
+// `count` tensors for an input, or `count` numbers for an attribute. Flags are 0 or 1, and a choice is its position
+// among the alternatives. A count of zero leaves out an optional input, or takes an attribute's default.
+typedef struct {
+  const jsparse_tensor* tensors;
+  const double* numbers;
+  int32_t count;
+} jsparse_argument;
+
+typedef struct jsparse_operation jsparse_operation;
+
+// The arguments are in the order of the operation's parameters. Optional ones at the end may be left out.
+typedef struct {
+  const jsparse_operation* operation;
+  jsparse_device device;
+  const jsparse_argument* arguments;
+  int32_t argument_count;
+  jsparse_tensor* outputs;
+  int32_t output_count;
+} jsparse_call;
+
+// Where a call runs, and where its scratch memory comes from. `allocate` gives null or a block aligned to 32 bytes.
+// Each block is released before the call returns, so on a GPU an allocator must reuse it in the order of the stream.
+// Without the two functions, memory comes from aligned_alloc or cudaMallocAsync.
+typedef struct {
+  void* stream;  // a cudaStream_t
+  void* (*allocate)(void* state, size_t bytes);
+  void (*release)(void* state, void* block);
+  void* state;
+} jsparse_context;
+
+typedef int32_t jsparse_role;
+enum { JSPARSE_INPUT, JSPARSE_ATTRIBUTE, JSPARSE_OUTPUT };
+
+typedef struct {
+  const char* name;
+  jsparse_role role;
+} jsparse_parameter;
+
+// The message of this thread's last failure.
+JSPARSE_API const char* jsparse_last_error(void);
+
+// "float32" and so on, or null for a number that is no type.
+JSPARSE_API const char* jsparse_dtype_name(jsparse_dtype dtype);
+
+// The name of each operation in turn, and then null.
+JSPARSE_API const char* jsparse_operation_name(int32_t index);
+
+JSPARSE_API jsparse_status jsparse_find(const char* name, const jsparse_operation** operation);
+
+// Each parameter in turn, with the outputs last, and then null.
+JSPARSE_API const jsparse_parameter* jsparse_parameter_at(const jsparse_operation* operation, int32_t index);
+
+// Checks the arguments, which need no data yet, and gives each output its type and shape. `output_count` is the room in
+// `outputs` before the call, and the number of outputs after it, even if that was too little.
+JSPARSE_API jsparse_status jsparse_infer(jsparse_call* call);
+
+// Runs a call whose outputs are as jsparse_infer gives them, and have data. On a GPU it only queues the work.
+// `context` may be null.
+JSPARSE_API jsparse_status jsparse_run(const jsparse_call* call, const jsparse_context* context);
+
+// Kernels lie in libraries of their own, one for each family of operations and type, which load on first use. They are
+// looked for in the folders added here. If there are none for a device, they are looked for beside this library, where
+// `python -m jsparse build --output` puts them, in the folder that suits the CPU or the current card.
+JSPARSE_API jsparse_status jsparse_add_kernels(jsparse_device device, const char* folder);
+
+// Loads the kernel of a call ahead of running it. If `file` isn't null it gets the name of that kernel's library, found
+// or not, which lasts until this thread's next call.
+JSPARSE_API jsparse_status jsparse_load_kernel(const jsparse_call* call, const char** file);
+
+// The name of each library in a whole build for a device, and then null. Others are built on demand.
+JSPARSE_API const char* jsparse_kernel_file(jsparse_device device, int32_t index);
+
+// Each instruction set that this CPU has kernels for, the best first, and then null: "avx512", "avx2" and "baseline".
+// The variable JSPARSE_CPU_LEVEL names the best to use.
+JSPARSE_API const char* jsparse_cpu_level(int32_t index);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif  // JSPARSE_H_

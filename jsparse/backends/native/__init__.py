@@ -1,1 +1,0 @@
-"""Typed calls into csrc, one file per operation. Results carry no gradient."""

@@ -1,0 +1,1 @@
+"""Builds, finds and loads the library of operations. Nothing here imports Jittor."""

@@ -1,0 +1,61 @@
+"""Finds the kernels for this machine: shipped in the wheel, or in the cache, or built now."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping
+from contextlib import suppress
+
+from jsparse.runtime import cards, scopes
+from jsparse.runtime.library import builder, registry, sources, targets
+
+# The families that a sparse network trains with, in the order that it comes to them.
+_NETWORK = (
+    *("sites.lookup", "conv.map", "conv.conv", "layers.norm", "sites.downsample", "sites.rows", "conv.weight_grad"),
+    *("layers.copy", "layers.cross_entropy", "layers.global_pool", "optim.optimizer", "layers.arithmetic"),
+)
+_USUAL_VARIANTS = ("4", "0")  # sites in three dimensions, and TF32 allowed
+
+_searched: set[int] = set()  # the devices whose folders the registry knows
+
+
+def _targets(device: int) -> list[targets.Target]:
+    """Those that can run here, the best first."""
+    if device == targets.CUDA:
+        return [targets.cuda_target(cards.driver().capabilities)]
+    return [targets.cpu_target(level) for level in registry.load().cpu_levels]
+
+
+def _companions(file: str, device: int) -> list[str]:
+    """What a network that needs `file` is about to need too."""
+    family, arguments = sources.family_of(file)
+    library = registry.load()
+    dtype = next(filter(library.dtypes.__contains__, arguments), None)
+    dtype = dtype or (device == targets.CUDA and scopes.current().autocast) or "float32"
+    found = {}
+    for other in library.kernel_files(device) if family in _NETWORK else ():
+        name, given = sources.family_of(other)
+        if name in _NETWORK and {*given} <= {"float32" if name.startswith("optim") else dtype, *_USUAL_VARIANTS}:
+            found[_NETWORK.index(name)] = other
+    return [found[place] for place in sorted(found)]
+
+
+def provide(file: str, device: int, macros: Mapping[str, str]) -> None:
+    """Takes the next step toward a file of kernels that the registry couldn't load.
+
+    First the registry is told where to look. Then the file is built, anew if it is there but damaged. Cores that would
+    stand idle build its companions.
+    """
+    library, suitable = registry.load(), _targets(device)
+    folders = [registry.SHIPPED / target.name for target in suitable] + list(map(builder.cache_folder, suitable))
+    if device not in _searched:
+        for folder in folders:
+            library.check(library.c.jsparse_add_kernels(device, os.fsencode(folder)))
+        return _searched.add(device)
+    with suppress(OSError):
+        damaged = builder.cache_folder(suitable[0]) / file
+        if not registry.loads(damaged):
+            damaged.unlink()
+    lacking = [other for other in _companions(file, device) if not any((at / other).exists() for at in folders)]
+    files = list(dict.fromkeys([file, *lacking]))[: builder.cores()]
+    builder.build(suitable[0], [sources.unit_job(name, macros) for name in files])
