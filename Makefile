@@ -2,7 +2,6 @@
 PYTHON ?= $(shell for p in python3 python3.12 python3.11 python3.10 python3.9; do \
 	$$p -c 'import sys; sys.exit(not (3, 9) <= sys.version_info[:2] <= (3, 12))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
-, := ,
 HEADERS := $(wildcard csrc/*/*.h csrc/*/*.cuh)
 CXX_SOURCES := $(HEADERS) $(wildcard csrc/*/*.cpp benchmarks/*.cu* tests/kernels/*.cpp tests/kernels/*.c tests/kernels/*.h)
 KERNEL_TESTS := $(basename $(notdir $(wildcard tests/kernels/*.cpp)))
@@ -41,15 +40,13 @@ build/cpu/conv-%: tests/kernels/conv.cpp tests/kernels/harness.h $(HEADERS)
 	@mkdir -p $(@D)
 	$(SANITIZED) -DJSPARSE_VECTOR_BYTES=$* $< -o $@
 
-# Compiles every CUDA kernel for each tier, and for each of the other cards on the sm_80 tier. Then it reads the
-# binaries. It needs nvcc 12.8 or later but no GPU. "ptx" is the code for a card that is newer than the toolkit.
+# Compiles the kernel programs for Hopper, and for the older tiers those whose code differs there.
+# Then it builds the library for the other cards, and reads the binaries. It needs nvcc 12.8 but no GPU.
 TIERS := 75 80 90a
+programs_of = $(if $(filter 90a,$1),$(KERNEL_TESTS),conv fields $(if $(filter 75,$1),geometry))
 CUDA_TESTS := $(foreach tier,$(TIERS),$(KERNEL_TESTS:%=build/sm_$(tier)/%))
-CARDS := 86 89 100 120 ptx
-CARD_KERNELS := $(KERNEL_TESTS)
-CARD_BINARIES := $(foreach card,$(CARDS),$(CARD_KERNELS:%=build/cards/$(card)/%.fatbin))
-cuda-check: $(CUDA_TESTS) $(CARD_BINARIES) .venv/test-tools
-	$(BIN)/python tests/kernels/read_binaries.py $(CARD_BINARIES)
+cuda-check: $(foreach tier,$(TIERS),$(addprefix build/sm_$(tier)/,$(call programs_of,$(tier)))) .venv/test-tools
+	$(BIN)/python tests/kernels/check_cards.py
 
 # Runs them under compute-sanitizer. For a card before sm_90, name its tiers: make cuda-sanitize TIERS="75 80".
 cuda-sanitize: $(CUDA_TESTS:%=%.memcheck) $(CUDA_TESTS:%=%.racecheck)
@@ -63,11 +60,6 @@ cuda-sanitize: $(CUDA_TESTS:%=%.memcheck) $(CUDA_TESTS:%=%.racecheck)
 NVCC := nvcc -x cu -std=c++17 --extended-lambda --expt-relaxed-constexpr --use_fast_math --ftz=false -Icsrc
 
 .SECONDEXPANSION:
-$(CARD_BINARIES): build/cards/%.fatbin: tests/kernels/$$(notdir $$*).cpp tests/kernels/harness.h $(HEADERS)
-	@mkdir -p $(@D)
-	$(NVCC) -DJSPARSE_SM=80 -fatbin $< -o $@ \
-		-gencode=$(if $(filter ptx,$(*D)),arch=compute_90$(,)code=compute_90,arch=compute_$(*D)$(,)code=sm_$(*D))
-
 $(CUDA_TESTS): build/sm_%: tests/kernels/$$(notdir $$*).cpp tests/kernels/harness.h $(HEADERS)
 	@mkdir -p $(@D)
 	$(NVCC) -DJSPARSE_SM=$(subst a,,$(*D)) --gpu-architecture=compute_$(*D) --gpu-code=sm_$(*D),compute_$(*D) $< -o $@

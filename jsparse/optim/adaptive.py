@@ -6,10 +6,8 @@ import math
 from numbers import Real
 from typing import Any
 
-import numpy as np
-
-from jsparse.optim.optimizers import FusedOptimizer
-from jsparse.runtime.arrays import cast, to_var, wide_dtype
+from jsparse.optim.optimizers import FusedOptimizer, zeros
+from jsparse.runtime.arrays import cast, wide_dtype
 from jsparse.runtime.operation import Operation
 import jittor as jt
 
@@ -19,10 +17,6 @@ def in_range(name: str, x: Any, limit: float = math.inf, closed: bool = False) -
     if not isinstance(x, Real) or not (0 <= float(x) < limit or (closed and x == limit)):
         raise ValueError(f"{name} must be a number in [0, {limit}{']' if closed else ')'}, got {x!r}")
     return float(x)
-
-
-def zeros(shape: Any, dtype: str) -> jt.Var:
-    return to_var(np.zeros(tuple(shape), dtype)).stop_grad()
 
 
 def set_parameter(value: jt.Var, new: jt.Var) -> None:

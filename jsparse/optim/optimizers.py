@@ -20,8 +20,13 @@ _MAX_PARAMETERS = MAX_ARGUMENTS // 4  # each brings its value, its gradient and 
 _CLIP_EPS = 1e-6  # Jittor's
 
 
+def zeros(shape: Any, dtype: str) -> jt.Var:
+    """For `jt.zeros`, Jittor would compile a kernel for each rank."""
+    return cast(to_var(np.zeros(tuple(shape), "float32" if dtype == "bfloat16" else dtype)), dtype).stop_grad()
+
+
 def _zero_grad(value: jt.Var) -> jt.Var:
-    return jt.zeros(value.shape, value.dtype).stop_grad().stop_fuse()
+    return zeros(value.shape, str(value.dtype)).stop_fuse()
 
 
 def _own_copy(state: Any) -> Any:
@@ -57,6 +62,9 @@ class FusedOptimizer(jt.optim.Optimizer):
 
     def __init__(self, *arguments: Any, **keywords: Any) -> None:
         super().__init__(*arguments, **keywords)
+        for group in self.param_groups:
+            for key in group.keys() & {"m", "values"}:
+                group[key] = [zeros(var.shape, str(var.dtype)) for var in group[key]]
         self._separate_values()
         if jt.in_mpi:
             self._copy_first_rank()

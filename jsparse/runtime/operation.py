@@ -7,8 +7,10 @@ from collections.abc import Mapping
 from functools import cache
 from typing import Any
 
-from jsparse.runtime import cards, graph
-from jsparse.runtime.arrays import in_loader_worker
+import numpy as np
+
+from jsparse.runtime import cards, graph, scopes
+from jsparse.runtime.arrays import in_loader_worker, to_var
 from jsparse.runtime.cuda_toolkit import DEVICE_LINK_FLAG
 from jsparse.runtime.library import kernels, registry, targets
 from jsparse.runtime.toolchain import CSRC
@@ -32,6 +34,13 @@ def _check_jittors_gpu_code() -> None:
     for path in (flags.cache_path, flags.jittor_path, flags.nvcc_path, *[CSRC][: graph.BINDING == "code"]):
         if DEVICE_LINK_FLAG in str(path):
             raise RuntimeError(f"Jittor can't compile for a GPU with {DEVICE_LINK_FLAG!r} in a path: rename {path}")
+
+
+def _compile_jittors_part() -> None:
+    """Every backward pass has Jittor make the loss's own gradient, and most have it add two gradients."""
+    if graph.tracks_gradients():
+        term = to_var(np.zeros((2, 2), "float16" if scopes.current().autocast == "float16" else "float32"))
+        jt.sync([to_var(np.ones(1, np.float32)), term + term.copy()], False, False)
 
 
 class Operation:
@@ -64,6 +73,8 @@ class Operation:
                 registry.load().check(registry.NO_KERNEL)
             if jt.flags.use_cuda:
                 _check_jittors_gpu_code()
-            kernels.provide(outputs, targets.CUDA if jt.flags.use_cuda else targets.CPU, self._macros)
+            kernels.provide(
+                outputs, targets.CUDA if jt.flags.use_cuda else targets.CPU, self._macros, _compile_jittors_part
+            )
             outputs, steps = graph.call(self._handle, positional, keywords, trainable), steps + 1
         return outputs

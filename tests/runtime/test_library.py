@@ -1,11 +1,9 @@
 """Building the library, finding it, and calling it from C."""
 
-import os
 import shutil
 import signal
 import subprocess
 import sys
-import time
 
 import pytest
 from helpers import ROOT, output_of, python
@@ -20,9 +18,11 @@ printf part > "$4"
 printf ', rest' >> "$4"
 """
 BUILD = """
-import resource, sys
+import os, resource, sys
 from jsparse.runtime.library import builder, sources, targets
 compiler, limit, *scripts = sys.argv[1:]
+os.setsid()
+os.environ["BUILD_GROUP"] = str(os.getpid())
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(limit), -1))
 jobs = [sources.Job(f"{number}.so", script) for number, script in enumerate(scripts)]
 builder.build(targets.Target("mock", (compiler,), "1.0"), jobs, parallel=1)
@@ -33,8 +33,9 @@ builder.build(targets.Target("mock", (compiler,), "1.0"), jobs, parallel=1)
 def mock(tmp_path, monkeypatch):
     class Mock:
         def start(self, *scripts, limit=-1):
-            command = [sys.executable, "-c", BUILD, compiler, str(limit), *scripts]
-            return subprocess.Popen(command, stderr=subprocess.PIPE, text=True, start_new_session=True)
+            """Behind a shell, since Jittor ends a process whose own child is killed."""
+            command = ["sh", "-c", '"$@"; exit $?', "sh", sys.executable, "-c", BUILD, compiler, str(limit), *scripts]
+            return subprocess.Popen(command, stderr=subprocess.PIPE, text=True)
 
         def build(self, *scripts, **options):
             process = self.start(*scripts, **options)
@@ -56,13 +57,8 @@ def mock(tmp_path, monkeypatch):
 WHOLE = {"0.so": "part, rest", "1.so": "part, rest"}
 
 
-def test_a_killed_build_leaves_no_part_and_the_next_carries_on(mock, tmp_path):
-    process = mock.start(":", f"touch '{tmp_path}/begun'; sleep 5; exit 1")
-    while not (tmp_path / "begun").exists():
-        assert process.poll() is None
-        time.sleep(0.05)
-    os.killpg(process.pid, signal.SIGKILL)
-    process.wait()
+def test_a_killed_build_leaves_no_part_and_the_next_carries_on(mock):
+    assert mock.build(":", "kill -9 -$BUILD_GROUP; exit 1")[1] == 128 + signal.SIGKILL
     assert mock.files() == {"0.so": "part, rest"}
     assert mock.build(":", ":") == ("", 0)
     assert mock.files() == WHOLE and mock.calls() == ["0.so", "1.so", "1.so"]

@@ -9,13 +9,12 @@ from jsparse.coords.coord_set import CoordSet
 from jsparse.coords.downsample import site_rule
 from jsparse.coords.geometry import Geometry, geometry
 from jsparse.nn.functional.conv import conv2d, conv3d, conv4d
+from jsparse.nn.modules.initial import uniform
 from jsparse.nn.modules.loading import check_grouped_weights
 from jsparse.nn.modules.module import Module
 from jsparse.runtime.arguments import count
 from jsparse.runtime.scopes import check_algorithm
 from jsparse.tensor import SparseTensor
-import jittor as jt
-from jittor import init
 
 _FUNCTIONS = {2: conv2d, 3: conv3d, 4: conv4d}
 
@@ -59,12 +58,8 @@ class Conv(Module):
 
         channels = (self.in_channels // self.groups, self.out_channels)
         bound = 1 / math.sqrt(shape.volume * (self.out_channels if transposed else self.in_channels) / self.groups)
-        self.weight = init.uniform(
-            (shape.volume, *channels) if shape.volume > 1 else channels, "float32", -bound, bound
-        )
-        self.bias = init.uniform((self.out_channels,), "float32", -bound, bound) if bias else None
-        # Jittor would draw them on first use, and so in an order that depends on more than the seed.
-        jt.sync([self.weight, self.bias] if bias else [self.weight])
+        self.weight = uniform((shape.volume, *channels) if shape.volume > 1 else channels, bound)
+        self.bias = uniform((self.out_channels,), bound) if bias else None
 
     def geometry(self) -> Geometry:
         return geometry(self.kernel_size, self.stride, self.dilation, self.padding, self.ndim)

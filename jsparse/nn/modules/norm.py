@@ -8,6 +8,7 @@ from jsparse.backends import NATIVE
 from jsparse.coords.coord_set import CoordSet
 from jsparse.nn.functional.checks import Rows, features, sparse
 from jsparse.nn.functional.norm import batch_norm, batch_norm_spec, group_norm, group_norm_spec, layer_norm, rms_norm
+from jsparse.nn.modules.initial import constant
 from jsparse.nn.modules.module import Module
 from jsparse.ops.norm import Norm
 from jsparse.runtime.arguments import count, integers
@@ -33,6 +34,9 @@ class BatchNorm(Module, nn.BatchNorm):
         sync: bool = True,
     ) -> None:
         super().__init__(count("num_features", num_features), eps, momentum, affine, is_train, sync)
+        self.running_mean, self.running_var = (constant(num_features, value).stop_grad() for value in (0, 1))
+        if affine:
+            self.weight, self.bias = constant(num_features, 1), constant(num_features, 0)
 
     def _arguments(self) -> tuple[Any, Any, Any, Any, bool, float, float]:
         weight, bias = (self.weight, self.bias) if self.affine else (None, None)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 
 from jsparse.runtime import cards, scopes
@@ -40,11 +40,11 @@ def _companions(file: str, device: int) -> list[str]:
     return [found[place] for place in sorted(found)]
 
 
-def provide(file: str, device: int, macros: Mapping[str, str]) -> None:
+def provide(file: str, device: int, macros: Mapping[str, str], before_training: Callable[[], object]) -> None:
     """Takes the next step toward a file of kernels that the registry couldn't load.
 
     First the registry is told where to look. Then the file is built, anew if it is there but damaged. Cores that would
-    stand idle build its companions.
+    stand idle build its companions, and if there are more still, they are left to `before_training`.
     """
     library, suitable = registry.load(), _targets(device)
     folders = [registry.SHIPPED / target.name for target in suitable] + list(map(builder.cache_folder, suitable))
@@ -58,4 +58,5 @@ def provide(file: str, device: int, macros: Mapping[str, str]) -> None:
             damaged.unlink()
     lacking = [other for other in _companions(file, device) if not any((at / other).exists() for at in folders)]
     files = list(dict.fromkeys([file, *lacking]))[: builder.cores()]
-    builder.build(suitable[0], [sources.unit_job(name, macros) for name in files])
+    jobs, spare = [sources.unit_job(name, macros) for name in files], lacking and len(files) < builder.cores()
+    builder.build(suitable[0], jobs, meanwhile=before_training if spare else lambda: None)
