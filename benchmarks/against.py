@@ -49,7 +49,7 @@ def main() -> None:
     parser.add_argument("other", type=Path, help="the checkout to compare with")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cpu")
     parser.add_argument("--only", default="", metavar="REGEX", help="run the cases whose name matches")
-    parser.add_argument("--rounds", type=int, default=5, metavar="N", help="turns of each checkout")
+    parser.add_argument("--rounds", type=int, default=9, metavar="N", help="turns of each checkout")
     args = parser.parse_args()
     sides = Side(HERE.parent, args.device), Side(args.other, args.device)
     names, _ = (side.answer() for side in sides)

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import hashlib
 import json
+import statistics
 import sys
+import time
 from functools import cache, partial
 from typing import Any, Callable
 
 import numpy as np
 import workloads
-from cases import CLASSES, LAYER_CALLS, median_ms, noise
+from cases import CLASSES, noise
+from measure import WithGradient
 from plain_unet import PlainUNet
 
 import jsparse
@@ -25,7 +28,8 @@ Step = Callable[[], list[jt.Var]]
 ON_GPU = sys.argv[1] == "cuda"
 DTYPE = "float16" if ON_GPU else "float32"
 CHANNELS = 64
-HOST_ROWS, HOST_CALLS = 8, 200  # so few rows that only the host's time counts
+TURN_SECONDS, RUN_SECONDS = 0.08, 0.002
+HOST_ROWS = 8  # so few rows that only the host's time counts
 
 
 def resident(array: np.ndarray) -> jt.Var:
@@ -36,7 +40,7 @@ def network(plain: bool, workload: str, training: bool) -> Step:
     sites = workloads.load(workload)
     model, head = PlainUNet() if plain else SparseResUNet42(), spnn.Linear(96, CLASSES)
     values, indices = resident(noise(len(sites), 4)).stop_grad(), resident(sites)
-    labels = resident(np.int32(sites[:, 1] // 8 % CLASSES))
+    labels = resident((sites[:, 1] // 8 % CLASSES).astype(np.int32))
     optimizer = optim.SGD(model.parameters() + head.parameters(), 0.01, momentum=0.9)
     model.train() if training else model.eval()
 
@@ -63,24 +67,36 @@ LAYERS: dict[str, Callable[[], Callable[[SparseTensor], Any]]] = {
     "GELU": spnn.GELU,
     "SiLU": spnn.SiLU,
     "Dropout": lambda: spnn.Dropout(0.1, True),
-    "add": lambda: lambda x: x + x,
-    "add, ReLU": lambda: lambda x: F.relu(x + x),
-    "multiply": lambda: lambda x: x * x,
-    "cat": lambda: lambda x: jsparse.cat([x, x]),
+}
+PAIRS: dict[str, Callable[[SparseTensor, SparseTensor], SparseTensor]] = {
+    "add": lambda x, y: x + y,
+    "add, ReLU": lambda x, y: F.relu(x + y),
+    "multiply": lambda x, y: x * y,
+    "cat": lambda x, y: jsparse.cat([x, y]),
 }
 
 
 def layer(name: str, training: bool, rows: int | None = None) -> Step:
-    sites, module = workloads.load("sweeps4" if ON_GPU else "sweep")[:rows], LAYERS[name]()
+    """As within a network: the result is computed before its gradient comes, and that is read from memory."""
+    sites = workloads.load("sweeps4" if ON_GPU else "sweep")[:rows]
     x = SparseTensor(resident(noise(len(sites), CHANNELS).astype(DTYPE)), resident(sites))
+    inputs = [x, x.replace(resident(noise(len(sites), CHANNELS, start=1).astype(DTYPE)))][: 1 + (name in PAIRS)]
+    function: Callable[..., Any] = PAIRS[name] if name in PAIRS else LAYERS[name]()
 
-    def step() -> list[jt.Var]:
-        with jt.flag_scope(no_grad=not training):
-            y = module(x)
-        values = y.values if isinstance(y, SparseTensor) else y
-        return [values, jt.grad(values, x.values)] if training else [values]
+    def forward() -> jt.Var:
+        y = function(*inputs)
+        return y.values if isinstance(y, SparseTensor) else y
 
-    return step
+    def infer() -> list[jt.Var]:
+        with jt.no_grad():
+            return [forward()]
+
+    def train() -> list[jt.Var]:
+        y = forward().sync()
+        return [y, *jt.grad(WithGradient.apply(y, dy), [tensor.values for tensor in inputs])]
+
+    dy = resident(noise(*infer()[0].sync().shape, start=2).astype(DTYPE)).stop_grad()
+    return train if training else infer
 
 
 def geometry(function: Callable[[jt.Var], Any]) -> Step:
@@ -93,10 +109,14 @@ CASES: dict[str, Callable[[], Step]] = {
     **{
         f"{model} {workload} {mode}": partial(network, model == "plain", workload, training)
         for model in ("backbone", "plain")
-        for workload in ("sweep", "sweeps4")[: 1 + ON_GPU]
+        for workload in (("sweep", "sweeps4") if ON_GPU else ("nuscenes",))
         for mode, training in MODES.items()
     },
-    **{f"{name} {mode}": partial(layer, name, training) for name in LAYERS for mode, training in MODES.items()},
+    **{
+        f"{name} {mode}": partial(layer, name, training)
+        for name in (*LAYERS, *PAIRS)
+        for mode, training in MODES.items()
+    },
     **{
         f"host {name}": partial(layer, name, False, HOST_ROWS) for name in ("Conv3d", "BatchNorm", "ReLU", "add", "cat")
     },
@@ -118,14 +138,25 @@ def prepared(name: str) -> tuple[Step, str]:
     return step, hashlib.sha256(b"".join(var.copy().numpy().tobytes() for var in results)).hexdigest()
 
 
+def turn_ms(step: Step) -> float:
+    """The median time of a call, over a short turn of runs that each end with the device idle."""
+    times: list[float] = []
+    calls, end = 1, time.perf_counter() + TURN_SECONDS
+    while (start := time.perf_counter()) < end:
+        for _ in range(calls):
+            jt.sync(step())
+        jt.sync_all(True)
+        times.append((time.perf_counter() - start) / calls)
+        calls = max(1, int(RUN_SECONDS / times[-1]))
+    return 1000 * statistics.median(times)
+
+
 def main() -> None:
     jt.flags.use_cuda = int(ON_GPU)
     print(json.dumps({"answer": list(CASES)}), flush=True)
     for name in map(str.strip, sys.stdin):
         step, digest = prepared(name)
-        calls = HOST_CALLS if name.startswith("host") else LAYER_CALLS if ON_GPU and "sweep" not in name else 1
-        ms = median_ms(lambda step=step: jt.sync(step()), lambda: jt.sync_all(True), calls)  # type: ignore[misc]
-        print(json.dumps({"answer": [ms, digest]}), flush=True)
+        print(json.dumps({"answer": [turn_ms(step), digest]}), flush=True)
 
 
 if __name__ == "__main__":

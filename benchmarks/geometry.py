@@ -94,7 +94,7 @@ def knn_case(copies: int) -> Result:
 def awkward_knn_case(strays: list[float], small_items: int) -> Result:
     """The sweep with points far outside it, and batched with items of 8 points, beside the sweep alone."""
     xyz = sweep(1)
-    first = np.concatenate([xyz, np.float32(strays).repeat(3).reshape(-1, 3)])
+    first = np.concatenate([xyz, np.array(strays, np.float32).repeat(3).reshape(-1, 3)])
     points, clean = on_device(np.concatenate([first, xyz[: 8 * small_items]])), on_device(xyz)
     sizes = [len(first)] + [8] * small_items
     found, wanted = (F.knn_graph(*cloud).numpy() for cloud in ((points, NEIGHBOURS, sizes), (clean, NEIGHBOURS)))

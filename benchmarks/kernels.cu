@@ -13,6 +13,7 @@
 #include <vector>
 
 #include "conv/conv.cuh"
+#include "conv/make_tiles.cuh"
 #include "conv/weight_grad.cuh"
 #include "sites/downsample.h"
 #include "sites/neighbours.h"

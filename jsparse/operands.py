@@ -41,6 +41,8 @@ def operand(other: Any, values: jt.Var) -> Any:
 
 def combine(left: Any, right: Any, kind: Combination) -> jt.Var:
     """The kernels take floats of one type, or a number on one side. Jittor promotes the rest."""
-    first, *others = (side for side in (left, right) if isinstance(side, jt.Var))
-    alike = first.dtype.is_float() and all(other.dtype == first.dtype for other in others)
+    if type(left) is type(right):
+        alike = left.dtype == right.dtype and left.dtype.is_float()
+    else:
+        alike = (left if isinstance(left, jt.Var) else right).dtype.is_float()
     return (backends.for_arithmetic() if alike else backends.META).combine(left, right, kind)

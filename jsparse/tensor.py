@@ -154,7 +154,8 @@ class SparseTensor:
             return self._when_read
 
     def _checked_values(self) -> jt.Var:
-        return to_var(_as_rows(self.values, len(self.coords)))
+        values, rows = self.values, self.coords.index.rows
+        return values if values.ndim == 2 and values.shape[0] == rows else to_var(_as_rows(values, rows))
 
     @property
     def coords(self) -> CoordSet:
@@ -313,24 +314,32 @@ class SparseTensor:
 
     def _combine(self, other: Any, kind: Combination, other_first: bool = False) -> SparseTensor:
         """Tensors on the same sites keep the left side's row order. On different sites, a missing row is zeros."""
-        coords, backend = self.coords, backends.select()
-        left = self._checked_values()
+        coords, left = self.coords, self._checked_values()
         if not isinstance(other, SparseTensor):
             right = operands.operand(other, left)
             if right is None:
                 return NotImplemented
-            return self.replace(operands.combine(*((right, left) if other_first else (left, right)), kind))
+        elif other.coords.index is coords.index and other.values.shape == left.shape:
+            right = other.values
+        else:
+            coords, left, right = self._matched(other, unites=kind != Combination.MULTIPLY)
+        values = operands.combine(right, left, kind) if other_first else operands.combine(left, right, kind)
+        return self.replace(values, coords)
+
+    def _matched(self, other: SparseTensor, unites: bool) -> tuple[CoordSet, jt.Var, jt.Var]:
+        """The sites of a result, and both sides' values on them."""
         if self.stride != other.stride:
             raise ValueError(f"can't combine tensors of strides {self.stride} and {other.stride}")
-        if left.shape[1] != other.values.shape[1]:
-            raise ValueError(f"can't combine tensors of {left.shape[1]} and {other.values.shape[1]} channels")
-        right = other.values_on(coords)
-        if right is None:
-            if kind == Combination.MULTIPLY:
-                raise ValueError("`*` needs tensors on the same sites: pass onto= to the convolution that made one")
-            coords = combine.union(coords, other.coords, backend)
-            left, right = (backend.take(side.values, side.coords.kernel_map(1, onto=coords)) for side in (self, other))
-        return self.replace(operands.combine(*((right, left) if other_first else (left, right)), kind), coords)
+        if self.values.shape[1] != other.values.shape[1]:
+            raise ValueError(f"can't combine tensors of {self.values.shape[1]} and {other.values.shape[1]} channels")
+        if (right := other.values_on(self.coords)) is not None:
+            return self.coords, self.values, right
+        if not unites:
+            raise ValueError("`*` needs tensors on the same sites: pass onto= to the convolution that made one")
+        backend = backends.select()
+        coords = combine.union(self.coords, other.coords, backend)
+        left, right = (backend.take(side.values, side.coords.kernel_map(1, onto=coords)) for side in (self, other))
+        return coords, left, right
 
     def __add__(self, other: Any) -> SparseTensor:
         return self._combine(other, Combination.ADD)

@@ -39,21 +39,26 @@ void depthwise_grad_packs(Context& ctx, Table table, int channels, const T* x, c
   using A = Wide<T>;
   using Part = Sums<A, 1>;
   using Total = Sums<double, 1>;
-  using Both = Array<Pack<T, V>, 2>;
   // Each tap is an item with all the rows. The centre tap has most of the work, so the chunks are many.
   const auto partials = reduce_spans<V, Part, 32>(
       ctx, Items{nullptr, nullptr, table.taps, table.targets}, channels,
       JS_LAMBDA(const Span& span, int c, Array<Part, V>& parts) {
         A sums[V] = {};
-        span.each<8>(
-            [&](int64_t row) {
-              const int64_t source = table.source(span.item, row);
-              return source < 0 ? Both{} : Both{{load<V>(x + source * channels + c), load<V>(dy + row * channels + c)}};
-            },
-            [&](int64_t, const Both& in) {
-              JS_LANES
-              for (int e = 0; e < V; ++e) sums[e] += in[0].wide(e) * in[1].wide(e);
-            });
+        using Both = Array<Pack<T, V>, 2>;
+        const auto source_of = [&](int64_t row) -> int64_t { return table.source(span.item, row); };
+        const auto fetch = [&](int64_t row, int64_t source) {
+          return source < 0 ? Both{} : Both{{load<V>(x + source * channels + c), load<V>(dy + row * channels + c)}};
+        };
+        const auto add = [&](int64_t, const Both& in) {
+          JS_LANES
+          for (int e = 0; e < V; ++e) sums[e] += in[0].wide(e) * in[1].wide(e);
+        };
+#ifdef __CUDACC__  // the loads go out together, and a missing row adds zeros
+        span.each<8>([&](int64_t row) { return fetch(row, source_of(row)); }, add);
+#else
+        span.each<1>(source_of,
+                     [&](int64_t row, int64_t source) { source < 0 ? void() : add(row, fetch(row, source)); });
+#endif
         JS_UNROLL
         for (int e = 0; e < V; ++e) parts[e] = {{sums[e]}};
       });

@@ -1,7 +1,7 @@
 // A neighbour table in the forms that the convolution kernels walk.
 #include "conv/conv_inputs.h"
 #ifdef __CUDACC__
-#include "conv/tiles.cuh"
+#include "conv/make_tiles.cuh"
 #endif
 
 namespace jsparse {

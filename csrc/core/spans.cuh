@@ -73,7 +73,8 @@ struct SpanGrid {
     const int64_t count = greater(items.count, 1), blocks = per_multiprocessor * multiprocessors() / columns;
     // Items of their own rows take one slot each beyond what those fill. Otherwise each item has all the rows.
     const int64_t most = greater<int64_t>(1, items.starts ? blocks - count : blocks / count);
-    const int64_t length = ceil_div(items.rows, std::clamp<int64_t>(items.rows / (kLeastRun * y), 1, most));
+    const int64_t worthwhile = items.rows / (items.starts ? 1 : count) / (kLeastRun * y);
+    const int64_t length = ceil_div(items.rows, std::clamp<int64_t>(worthwhile, 1, most));
     chunks = {items, int(std::clamp<int64_t>(length, 1, kLongestRun * y))};
     launch = {dim3(items.count ? chunks.slots() : 0, columns), dim3(x, y)};
   }
@@ -124,16 +125,16 @@ Partials<S> reduce_spans(Context& ctx, Items items, int channels, F f) {
 }
 
 // One warp per result.
-template <class S, class Terms, class Term, class Finish>
-__global__ void fold_kernel(int64_t n, const __grid_constant__ Terms terms, const __grid_constant__ Term term,
+template <class S, class Lists, class Term, class Finish>
+__global__ void fold_kernel(int64_t n, const __grid_constant__ Lists lists, const __grid_constant__ Term term,
                             const __grid_constant__ Finish finish) {
   sync_dependent_launch();
   const int64_t i = thread_index() / 32;
   if (i >= n) return;
   S state{};
-  const int64_t count = terms(i);
+  const auto list = lists(i);
 #pragma unroll 4
-  for (int64_t j = lane_id(); j < count; j += 32) state.merge(term(i, j));
+  for (int64_t j = lane_id(); j < list.count; j += 32) state.merge(term(list, j));
   for (int step = 16; step; step /= 2) {
     uint32_t words[sizeof(S) / 4];
     memcpy(words, &state, sizeof(S));
@@ -142,12 +143,12 @@ __global__ void fold_kernel(int64_t n, const __grid_constant__ Terms terms, cons
     memcpy(&other, words, sizeof(S));
     state.merge(other);
   }
-  if (lane_id() == 0) finish(i, state);
+  if (lane_id() == 0) finish(list, state);
 }
 
-template <class S, class Terms, class Term, class Finish>
-void fold(Context& ctx, int64_t n, Terms terms, Term term, Finish finish) {
-  launch<fold_kernel<S, Terms, Term, Finish>>(ctx, {dim3(ceil_div(n, 2)), 64}, n, terms, term, finish);
+template <class S, class Lists, class Term, class Finish>
+void fold(Context& ctx, int64_t n, Lists lists, Term term, Finish finish) {
+  launch<fold_kernel<S, Lists, Term, Finish>>(ctx, {dim3(ceil_div(n, 2)), 64}, n, lists, term, finish);
 }
 
 }  // namespace jsparse

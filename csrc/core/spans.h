@@ -4,7 +4,8 @@
 //
 //   for_each_span<V>(ctx, items, channels, f)          f(span, c)
 //   reduce_spans<V, S>(ctx, items, channels, f)        f(span, c, states); returns each chunk's merged states
-//   fold<S>(ctx, n, terms, term, finish)               finish(i, the merge of term(i, j) over j < terms(i))
+//   fold<S>(ctx, n, lists, term, finish)               finish(list, the merge of term(list, j) over j < list.count),
+//                                                      with list = lists(i) for each i < n
 //   for_each_pack<V>(ctx, rows, channels, f)           f(row, c), in any order
 //   for_each_row<V>(ctx, rows, channels, f)            f(row, team); see Team
 //   with_packs<T>(channels, pointers, f)               f(V as a constant), for the widest V that the arrays allow
@@ -32,6 +33,15 @@ struct Items {
   JS_INLINE int64_t begin(int item) const { return starts ? starts[item] : 0; }
   JS_INLINE int64_t size(int item) const { return starts ? starts[item + 1] - starts[item] : rows; }
   JS_INLINE int64_t row(int64_t position) const { return order ? order[position] : position; }
+};
+
+// The item of a row is the first of its `columns` values. A row whose item isn't below `count` is in none.
+struct ItemColumn {
+  const int* values;
+  int columns, count;
+
+  // Returns `count` for none.
+  JS_INLINE uint32_t of(int64_t row) const { return lesser<uint32_t>(values[row * columns], count); }
 };
 
 // The most rows that one worker adds up in float32. The error of a running sum grows with its length: it is 2e-6 for
@@ -125,19 +135,30 @@ struct GroupedPartials {
   Partials<S> partials;
   int size;
 
-  JS_INLINE int item(int64_t group) const { return divide(group, partials.channels / size); }
-  JS_INLINE int first_channel(int64_t group) const { return group * size - int64_t(item(group)) * partials.channels; }
-  JS_INLINE int chunks(int64_t group) const { return partials.chunks.of(item(group)); }
-  JS_INLINE const S* states(int64_t group) const { return &partials.at(item(group), first_channel(group), 0); }
+  // Worked out once for all its terms. With divisions between them, a GPU would wait for each load in turn.
+  struct List {
+    int64_t group, count;
+    int item, first_channel, chunks;
+    const S* states;
+  };
 
-  // The number of states, so that this serves as a fold's `terms`.
-  JS_INLINE int64_t operator()(int64_t group) const { return int64_t(size) * chunks(group); }
+  JS_INLINE List operator()(int64_t group) const {
+    const int item = divide(group, partials.channels / size), chunks = partials.chunks.of(item);
+    const int first_channel = group * size - int64_t(item) * partials.channels;
+    return {group, int64_t(size) * chunks, item, first_channel, chunks, &partials.at(item, first_channel, 0)};
+  }
 };
 
-// The `terms` of a fold whose results all have as many.
+// The lists of a fold whose results all have as many terms. Each stands for its number.
 struct EqualTerms {
   int64_t count;
-  JS_INLINE int64_t operator()(int64_t) const { return count; }
+
+  struct List {
+    int64_t number, count;
+    JS_INLINE operator int64_t() const { return number; }
+  };
+
+  JS_INLINE List operator()(int64_t number) const { return {number, count}; }
 };
 
 // The state of N sums.

@@ -55,11 +55,13 @@ void for_each_row(Context& ctx, int64_t rows, int channels, F f) {
 
 constexpr int kChunkValues = 16384;  // about as many as stay in L2 with their results
 
-// f(place) for each chunk. A task takes several if they are small.
+// f(place) for each chunk. A task takes several if they are small, or if there are many: the partials of neighbouring
+// chunks share cache lines.
 template <class F>
 void for_each_chunk(const Chunks& chunks, int channels, F f) {
-  const int64_t slots = chunks.slots();
-  const int64_t step = 1 + kChunkValues / 2 / (int64_t(chunks.length) * channels);
+  constexpr int64_t kEnoughTasks = 256, kNeighbours = 32;
+  const int64_t slots = chunks.slots(), small = 1 + kChunkValues / 2 / (int64_t(chunks.length) * channels);
+  const int64_t step = greater(small, lesser(slots / kEnoughTasks, kNeighbours));
   run_tasks(ceil_div(slots, step), [&](int64_t task) {
     const F local = f;
     for (int64_t slot = task * step; slot < lesser(slots, (task + 1) * step); ++slot)
@@ -99,14 +101,15 @@ Partials<S> reduce_spans(Context& ctx, Items items, int channels, F f) {
   return partials;
 }
 
-template <class S, class Terms, class Term, class Finish>
-void fold(Context&, int64_t n, Terms terms, Term term, Finish finish) {
-  const int64_t step = 1 + kGrain / greater<int64_t>(n ? terms(0) : 0, 1);
+template <class S, class Lists, class Term, class Finish>
+void fold(Context&, int64_t n, Lists lists, Term term, Finish finish) {
+  const int64_t step = 1 + kGrain / greater<int64_t>(n ? lists(0).count : 0, 1);
   run_tasks(ceil_div(n, step), [&](int64_t task) {
     for (int64_t i = task * step; i < lesser(n, (task + 1) * step); ++i) {
       S state{};
-      for (int64_t j = 0, count = terms(i); j < count; ++j) state.merge(term(i, j));
-      finish(i, state);
+      const auto list = lists(i);
+      for (int64_t j = 0; j < list.count; ++j) state.merge(term(list, j));
+      finish(list, state);
     }
   });
 }

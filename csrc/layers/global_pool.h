@@ -1,7 +1,6 @@
 // Pooling all rows of each item into one. An empty item gives zeros.
 #pragma once
 
-#include "core/items.h"
 #include "core/spans.h"
 
 namespace jsparse {
@@ -30,31 +29,52 @@ struct Pooled {
 };
 
 // y and winners are [items][channels]. A winner is the row that a maximum or minimum came from, and otherwise -1.
-template <class T, class Y>
+template <class T>
 struct GlobalPool {
   using A = Wide<T>;
   Items items;
   int channels;
   Pooling kind;
   const T* x;
-  Y* y;
+  void* y;
+  bool widened;  // whether y has the type A, and not T
   int* winners;
 
   JS_DEVICE A sign() const { return kind == Pooling::kMin ? -1 : 1; }
 
-  template <int V, class State>
-  JS_DEVICE void add(const Span& span, int c, Array<State, V>& states) const {
+  // Gives fresh states the rows of a span. Those ascend, so a tie needs no test.
+  template <int V, bool Extreme>
+  JS_DEVICE void add(const Span& span, int c, Array<Pooled<A, Extreme>, V>& states) const {
+    A totals[V] = {};
+    int rows[V];
+    JS_UNROLL
+    for (int e = 0; e < V; ++e) rows[e] = -1;
+    const A factor = sign();
     span.each<8>([&](int64_t row) { return load<V>(x + row * channels + c); },
                  [&](int64_t row, const Pack<T, V>& values) {
-                   JS_UNROLL
-                   for (int e = 0; e < V; ++e) states[e].merge({sign() * values.wide(e), int(row)});
+                   JS_LANES
+                   for (int e = 0; e < V; ++e) {
+                     if constexpr (Extreme) {
+                       const A value = factor * values.wide(e);
+                       const bool wins = (rows[e] < 0) | (!(value <= totals[e]) & (totals[e] == totals[e]));
+                       totals[e] = wins ? value : totals[e], rows[e] = wins ? int(row) : rows[e];
+                     } else {
+                       totals[e] += values.wide(e);
+                     }
+                   }
                  });
+    JS_UNROLL
+    for (int e = 0; e < V; ++e) states[e] = {totals[e], rows[e]};
   }
 
   template <class State>
   JS_DEVICE void finish(int64_t item, int c, const State& state) const {
     const int64_t size = items.size(item), at = item * channels + c;
-    y[at] = Y(!size ? A(0) : kind == Pooling::kMean ? A(double(state.value) / size) : sign() * A(state.value));
+    const A result = !size ? A(0) : kind == Pooling::kMean ? A(double(state.value) / size) : sign() * A(state.value);
+    if (widened)
+      static_cast<A*>(y)[at] = result;
+    else
+      static_cast<T*>(y)[at] = T(result);
     winners[at] = state.row;
   }
 
@@ -75,18 +95,19 @@ struct GlobalPool {
   }
 };
 
-template <int V, bool Extreme, class T, class Y>
-void global_pool_packs(Context& ctx, GlobalPool<T, Y> job) {
+template <int V, bool Extreme, class T>
+void global_pool_packs(Context& ctx, GlobalPool<T> job) {
   using State = Pooled<Wide<T>, Extreme>;
   using Total = typename State::Total;
+  using List = typename GroupedPartials<State>::List;
   // Items that are small on average get one worker for each pack, and so do rows too wide for a GPU's grid.
   if (job.items.rows < 32 * int64_t(job.items.count) || job.channels > 1 << 20)
     return for_each_pack<V>(
         ctx, job.items.count, job.channels, JS_LAMBDA(int64_t item, int c) {
-          const Chunks runs{job.items, kLongestRun};
+          const Chunks runs{job.items, Extreme ? INT32_MAX : kLongestRun};  // only a sum is rounded
           Array<State, V> states{};
           job.add(Span(runs, {int(item), 0}, 0, 1), c, states);
-          if (job.items.size(item) > kLongestRun) return job.finish_long(runs, item, c, states);
+          if (!Extreme && job.items.size(item) > kLongestRun) return job.finish_long(runs, item, c, states);
           JS_UNROLL
           for (int e = 0; e < V; ++e) job.finish(item, c + e, states[e]);
         });
@@ -97,13 +118,13 @@ void global_pool_packs(Context& ctx, GlobalPool<T, Y> job) {
       1};
   fold<Total>(
       ctx, int64_t(job.items.count) * job.channels, lists,
-      JS_LAMBDA(int64_t i, int64_t chunk) { return lists.states(i)[chunk].total(); },
-      JS_LAMBDA(int64_t i, const Total& total) { job.finish(lists.item(i), lists.first_channel(i), total); });
+      JS_LAMBDA(const List& list, int64_t chunk) { return list.states[chunk].total(); },
+      JS_LAMBDA(const List& list, const Total& total) { job.finish(list.item, list.first_channel, total); });
 }
 
 template <class T, class Y>
 void global_pool(Context& ctx, const Items& items, int channels, Pooling kind, const T* x, Y* y, int* winners) {
-  const GlobalPool<T, Y> job{items, channels, kind, x, y, winners};
+  const GlobalPool<T> job{items, channels, kind, x, y, !std::is_same_v<T, Y>, winners};
   with_packs<T>(channels, {x}, [&](auto v) {
     if (kind == Pooling::kMax || kind == Pooling::kMin)
       global_pool_packs<decltype(v)::value, true>(ctx, job);

@@ -80,18 +80,19 @@ void measure(Context& ctx, Norm<T> norm, double eps, Running running) {
 
   // Chunks are moved to the group's first pivot in float64.
   const GroupedPartials<Moments<A>> groups{partials, norm.group_size};
+  using List = typename GroupedPartials<Moments<A>>::List;
   fold<Total>(
       ctx, int64_t(norm.items.count) * norm.groups(), groups,
-      JS_LAMBDA(int64_t group, int64_t j) {
-        const Moments<A>*states = groups.states(group), part = states[j];
-        const double shift = double(part.pivot) - states[0].pivot, sum = part.sum + part.count * shift;
+      JS_LAMBDA(const List& group, int64_t j) {
+        const Moments<A> part = group.states[j];
+        const double shift = double(part.pivot) - group.states[0].pivot, sum = part.sum + part.count * shift;
         return Total{{sum, part.squares + shift * (part.sum + sum)}};
       },
-      JS_LAMBDA(int64_t group, const Total& total) {
-        const int item = groups.item(group), first = groups.first_channel(group);
+      JS_LAMBDA(const List& group, const Total& total) {
+        const int item = group.item, first = group.first_channel;
         const int64_t size = norm.items.size(item);
         const double count = double(greater<int64_t>(size, 1)) * norm.group_size, offset = total.at[0] / count;
-        const double mean = groups.states(group)[0].pivot + offset;
+        const double mean = group.states[0].pivot + offset;
         const double variance = greater(total.at[1] / count - offset * offset, 0.0), rstd = 1 / sqrt(variance + eps);
         for (int c = first; c < first + norm.group_size; ++c) {
           norm.mean(item, c) = mean, norm.rstd(item, c) = rstd;

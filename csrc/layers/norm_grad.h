@@ -67,22 +67,22 @@ void norm_grad_packs(Context& ctx, NormGrad<T> job) {
   Array<A, 2>* pulls = ctx.scratch<Array<A, 2>>(int64_t(norm.items.count) * norm.groups());
   const bool per_channel = norm.items.count == 1 && norm.group_size == 1;
   const GroupedPartials<Part> groups{partials, norm.group_size};
+  using List = typename GroupedPartials<Part>::List;
   const Param dgamma = job.dgamma, dbeta = job.dbeta;
   fold<Total>(
       ctx, int64_t(norm.items.count) * norm.groups(), groups,
-      JS_LAMBDA(int64_t group, int64_t j) {
-        const Part part = groups.states(group)[j];
-        const double gamma = per_channel ? 1
-                                         : norm.gamma.template get<double>(
-                                               groups.first_channel(group) + divide(j, groups.chunks(group)), 1);
+      JS_LAMBDA(const List& group, int64_t j) {
+        const Part part = group.states[j];
+        const double gamma =
+            per_channel ? 1 : norm.gamma.template get<double>(group.first_channel + divide(j, group.chunks), 1);
         return Total{{gamma * part.at[0], gamma * part.at[1]}};
       },
-      JS_LAMBDA(int64_t group, const Total& total) {
-        const int item = groups.item(group), c = groups.first_channel(group);
+      JS_LAMBDA(const List& group, const Total& total) {
+        const int item = group.item, c = group.first_channel;
         const double rstd = norm.rstd(item, c),
                      count = double(greater<int64_t>(norm.items.size(item), 1)) * norm.group_size;
         const double factor = (per_channel ? norm.gamma.template get<double>(c, 1) : 1) * rstd / count;
-        pulls[group] = {
+        pulls[group.group] = {
             {A(norm.fixed ? 0 : factor * total.at[0]), A(norm.fixed ? 0 : factor * rstd * rstd * total.at[1])}};
         if (per_channel) dbeta.set(c, total.at[0]), dgamma.set(c, total.at[1] * rstd);
       });

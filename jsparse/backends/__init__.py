@@ -25,7 +25,7 @@ def select(algorithm: str = "auto") -> Backend:
 
 def for_arithmetic() -> Backend:
     """`select`, for work on each value alone. A loader's worker may do that too, though it can run no kernel."""
-    return META if in_loader_worker() else select()
+    return META if in_loader_worker() else _BY_NAME[scopes.current().backend]
 
 
 def of_flag(meta: bool) -> Backend:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from jsparse.ops.autograd import attach, needs_grad, pin, tracks_gradients
-from jsparse.ops.dtypes import cast, for_kernels
+from jsparse.ops.dtypes import HALVES, cast, for_kernels
 from jsparse.ops.records import Combination
 from jsparse.runtime.operation import Operation
 import jittor as jt
@@ -31,15 +31,9 @@ def multiply(left: jt.Var, right: jt.Var) -> jt.Var:
     return attach(y, (left, right), backward, None)
 
 
-def _add(left: jt.Var, right: jt.Var, kind: Combination) -> jt.Var:
-    negates = kind == Combination.SUBTRACT and needs_grad(right)
-    [y] = _combine(left, right, kind, trainable=tracks_gradients())
-    return attach(y, (left, right), lambda dy: [dy, affine(dy, -1) if negates else dy], None)
-
-
 def _with_number(x: jt.Var, number: float, kind: Combination, number_first: bool) -> jt.Var:
     dtype = str(x.dtype)
-    if dtype == "float16":  # the CPU computes in float32, and must use the number that a GPU does
+    if dtype == "float16" and not jt.flags.use_cuda:  # the CPU computes in float32, but must round the number first
         with np.errstate(over="ignore"):
             number = float(np.float16(number))
     if kind == Combination.SUBTRACT:
@@ -54,8 +48,15 @@ def combine(left: jt.Var | float, right: jt.Var | float, kind: Combination) -> j
         return _with_number(right, left, kind, True)
     if not isinstance(right, jt.Var):
         return _with_number(left, right, kind, False)
-    sides = for_kernels(left), for_kernels(right)
-    return cast(multiply(*sides) if kind == Combination.MULTIPLY else _add(*sides, kind), str(left.dtype))
+    if not jt.flags.use_cuda and (dtype := str(left.dtype)) in HALVES:
+        return cast(combine(cast(left, "float32"), cast(right, "float32"), kind), dtype)
+    if not tracks_gradients():
+        return _combine(left, right, kind)[0]
+    if kind == Combination.MULTIPLY:
+        return multiply(left, right)
+    negates = kind == Combination.SUBTRACT and needs_grad(right)
+    [y] = _combine(left, right, kind, trainable=1)
+    return attach(y, (left, right), lambda dy: [dy, affine(dy, -1) if negates else dy], None)
 
 
 def _gated(x: jt.Var, signs: jt.Var, slope: float) -> jt.Var:

@@ -7,6 +7,8 @@ from jsparse.runtime.arrays import FLOATS, wide_dtype
 from jsparse.runtime.operation import DTYPES, Operation
 import jittor as jt
 
+HALVES = frozenset(("float16", "bfloat16"))
+
 _cast = Operation("cast")
 
 
@@ -32,4 +34,4 @@ def working_dtype(x: jt.Var) -> str | None:
 
 def for_kernels(x: jt.Var) -> jt.Var:
     """`x` in a type that the active device's kernels take."""
-    return x if jt.flags.use_cuda else cast(x, wide_dtype(x))
+    return cast(x, "float32") if not jt.flags.use_cuda and str(x.dtype) in HALVES else x

@@ -22,6 +22,8 @@ LOADER_WORKER = "jsparse-loader"  # the name of such a process
 
 def in_loader_worker() -> bool:
     """Whether this is a data loader's worker, Jittor's or ours, which must use neither CUDA nor the compiler."""
+    if multiprocessing.parent_process() is None:
+        return False
     process = multiprocessing.current_process()
     return process.name == LOADER_WORKER or is_dataset_worker(process)
 

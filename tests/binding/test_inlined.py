@@ -7,7 +7,6 @@ from jsparse.runtime import graph
 
 SAMPLE = {
     "binding/test_graph.py": "gradients_that_jittor_does or checks_its_arguments",
-    "test_compatibility.py": "state_dict",
     "layers/test_arithmetic.py": "any_order and sigmoid",
 }
 

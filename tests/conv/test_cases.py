@@ -144,7 +144,8 @@ def test_new_sizes_compile_nothing_and_leak_nothing(device):
         for _ in range(steps):
             optimizer.step(F.cross_entropy(model(random_tensor(rng, int(rng.integers(50, 600)), 3)), labels))
         jt.sync_all(True)
-        return jt.liveness_info()["lived_vars"], set(Path(jt.flags.cache_path, "jit").glob("*.so"))
+        mapped = Path("/proc/self/maps").read_text().split()
+        return jt.liveness_info()["lived_vars"], {name for name in mapped if name.endswith(".so")}
 
     gc.collect()
     gc.disable()

@@ -5,6 +5,7 @@
 
 #ifdef __CUDACC__
 #include "conv/conv.cuh"
+#include "conv/make_tiles.cuh"
 #include "conv/weight_grad.cuh"
 constexpr int kManyRows = 17001;  // more tiles than multiprocessors, which the widest kernels need
 #else

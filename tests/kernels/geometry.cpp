@@ -255,7 +255,7 @@ void check_interpolation() {
          *dqueries = ctx.scratch<double>(kSize);
   const auto job = [&](const Values& at) {
     const double* x = ctx.upload<double>(at);
-    return Interpolation<double>{x, x + kSize, ctx.upload<int>(sliding_table()), kPoints, kWidth, 3};
+    return InverseDistances<double>{x, x + kSize, ctx.upload<int>(sliding_table()), kPoints, kWidth, 3};
   };
   const auto loss = [&](const Values& at) {
     interpolation_weights(ctx, job(at), weights);
