@@ -10,6 +10,7 @@ import argparse
 import os
 import resource
 import shutil
+import site
 import subprocess
 import sys
 import tempfile
@@ -46,8 +47,8 @@ def run(title: str, checkout: Path, *arguments: str) -> float:
 
 
 def forget_all_but_the_core() -> None:
-    shutil.rmtree(Path(os.environ["XDG_CACHE_HOME"], "jsparse/library"), ignore_errors=True)
-    cache = Path(os.environ["JITTOR_HOME"], ".cache/jittor")
+    shutil.rmtree(Path.home() / ".cache/jsparse/library", ignore_errors=True)
+    cache = Path.home() / ".cache/jittor"
     for path in [*cache.rglob("jit/*"), *cache.rglob("jsparse_graph*")]:
         path.unlink()
 
@@ -56,11 +57,13 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=("step", "demo"))
     parser.add_argument("--checkout", type=Path, nargs="+", default=[Path(__file__).parents[1]], metavar="DIR")
-    parser.add_argument("--home", type=Path, metavar="DIR", help="keep the caches there, and so reuse Jittor's core")
+    parser.add_argument("--home", type=Path, metavar="DIR", help="reuse Jittor's core there. Other builds there are deleted")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         home = (args.home or Path(scratch)).resolve()
-        os.environ.update(JITTOR_HOME=str(home), XDG_CACHE_HOME=str(home / ".cache"))
+        # Jittor would store JITTOR_HOME in the real home, and use it from then on.
+        os.environ.pop("JITTOR_HOME", None)
+        os.environ.update(PYTHONUSERBASE=site.getuserbase(), HOME=str(home), XDG_CACHE_HOME=str(home / ".cache"))
         checkouts = [path.resolve() for path in args.checkout]
         os.chdir(scratch)
         for checkout in checkouts:

@@ -28,7 +28,7 @@ def _drop_unfinished_tools(cache: Path) -> None:
 def _prepare_first_build(cache: Path) -> AbstractContextManager[None]:
     if any(cache.glob("jittor_core*.so")) or any(cache.glob("cu*/jittor_core*.so")):
         return nullcontext()
-    minutes = "2" if len(os.sched_getaffinity(0)) >= 8 else "4"
+    minutes = "2" if len(os.sched_getaffinity(0)) >= 8 else "5"
     print(
         f"JSparse: compiling Jittor's core, which takes about {minutes} minutes and happens once. "
         "Kernels then compile on their first use, or all at once with `python -m jsparse build`.",
