@@ -57,7 +57,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=("step", "demo"))
     parser.add_argument("--checkout", type=Path, nargs="+", default=[Path(__file__).parents[1]], metavar="DIR")
-    parser.add_argument("--home", type=Path, metavar="DIR", help="reuse Jittor's core there. Other builds there are deleted")
+    parser.add_argument(
+        "--home", type=Path, metavar="DIR", help="reuse Jittor's core there. Other builds there are deleted"
+    )
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
         home = (args.home or Path(scratch)).resolve()

@@ -9,12 +9,15 @@ import oracle
 import pytest
 
 import jsparse
+from jsparse.runtime import graph
 import jittor as jt
 
 ROOT = Path(__file__).parents[1]
 
 # Bounds on |got - wanted| / |wanted| over a whole array: a few roundings of the type's precision.
 TOLERANCE = {"float64": 1e-12, "float32": 5e-6, "tf32": 1.5e-3, "float16": 1.5e-3, "bfloat16": 1.2e-2}
+
+needs_direct_binding = pytest.mark.skipif(graph.BINDING != "direct", reason="needs JSPARSE_BINDING=direct")
 
 
 def python(*arguments, executable=sys.executable, cwd=None, **variables):

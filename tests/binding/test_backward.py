@@ -5,7 +5,7 @@ import warnings
 
 import numpy as np
 import pytest
-from helpers import assert_close, numpy, random_tensor, var
+from helpers import assert_close, needs_direct_binding, numpy, random_tensor, var
 
 import jsparse.nn as spnn
 import jsparse.nn.functional as F
@@ -41,6 +41,7 @@ def two_losses(model, hold):
 
 
 @pytest.mark.parametrize("hold", [False, True])
+@needs_direct_binding
 def test_a_second_pass_needs_retain_graph(backend, hold):
     model = network()
     optimizer = optim.SGD(model.parameters(), 0.1)
@@ -55,6 +56,21 @@ def test_a_second_pass_needs_retain_graph(backend, hold):
     assert_gradients(optimizer, wanted)
 
 
+def test_a_second_pass_gives_the_right_sum_or_raises(device):
+    model = network()
+    optimizer = optim.SGD(model.parameters(), 0.1)
+    wanted = gradients_of(sum(two_losses(model, False)[:2]), model)
+    first, second, _ = two_losses(model, False)
+    optimizer.backward(first)
+    try:
+        optimizer.backward(second)
+    except RuntimeError as error:
+        assert "retain_graph" in str(error)
+    else:
+        assert_gradients(optimizer, wanted)
+
+
+@needs_direct_binding
 def test_a_loss_made_later_from_a_freed_graph_raises(backend):
     model = network()
     optimizer, y = optim.SGD(model.parameters(), 0.1), model(sample())
@@ -65,6 +81,7 @@ def test_a_loss_made_later_from_a_freed_graph_raises(backend):
         optimizer.backward(late)
 
 
+@needs_direct_binding
 def test_the_cuts_of_a_graph_of_jittors_own_operators_are_remembered(device):
     weight = var(np.float32([1, 2]))
     optimizer, y = optim.SGD([weight], 0.1), weight * weight * 3
@@ -90,6 +107,7 @@ def test_remembering_cuts_keeps_no_graph_of_earlier_steps(device):
 
 
 @pytest.mark.parametrize("between", ["step", "step that retains", "modes"])
+@needs_direct_binding
 def test_a_loss_of_replaced_parameters_raises(backend, between):
     model = network()
     optimizer = optim.SGD(model.parameters(), 0.1)
@@ -121,6 +139,7 @@ def test_a_state_may_be_carried_from_step_to_step(backend):
         optimizer.step()
 
 
+@needs_direct_binding
 def test_jittors_own_second_pass_gets_a_warning(device):
     model = network()
     optimizer, (first, second, _) = jt.optim.SGD(model.parameters(), 0.1), two_losses(model, True)
@@ -213,6 +232,7 @@ def test_a_backward_hook_on_a_module_of_jittors_gets_the_remedy(device):
 
 
 @pytest.mark.parametrize("through_optimizer", [False, True])
+@needs_direct_binding
 def test_applying_a_layer_more_often_compiles_nothing(device, through_optimizer):
     conv, x = spnn.Conv3d(4, 4, 3, bias=True), sample()
     optimizer = optim.SGD(conv.parameters(), 0)

@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
-from helpers import assert_close, random_tensor
+from helpers import assert_close, needs_direct_binding, random_tensor
 
 import jsparse.nn as spnn
 import jsparse.nn.functional as F
@@ -37,6 +37,7 @@ def test_an_optimizer_gets_the_gradients_that_jittor_does(device, retain_graph):
             np.testing.assert_array_equal(got.numpy(), calls * single)
 
 
+@needs_direct_binding
 def test_a_last_pass_frees_each_layer_as_it_goes_unless_its_result_is_held(device):
     class Backward:
         def __call__(self, dy):
@@ -78,6 +79,7 @@ def test_an_error_in_a_backward_function_is_raised_and_changes_nothing_after_it(
     assert [jt.grad(loss, weight).tolist() for _ in range(2)] == [[1, 1]] * 2
 
 
+@needs_direct_binding
 def test_jittors_profiler_sees_the_kernels(device):
     conv, x = spnn.Conv3d(3, 4, 3), random_tensor(np.random.default_rng(0), 300, 3)
     conv(x).values.sync()
@@ -86,6 +88,7 @@ def test_jittors_profiler_sees_the_kernels(device):
     assert any("jsparse conv" in row[0] for row in report[1:])
 
 
+@needs_direct_binding
 def test_the_meter_counts_a_kernels_result_and_its_scratch(device):
     count, query = Operation("spcount"), Operation("spquery")  # the second builds a table of its references
     few, many = (jt.array(np.arange(size), "int64").copy().sync() for size in (8, 4096))

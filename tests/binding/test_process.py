@@ -9,7 +9,7 @@ from textwrap import indent
 
 import numpy as np
 import pytest
-from helpers import ROOT, numpy, output_of, python, random_tensor
+from helpers import ROOT, needs_direct_binding, numpy, output_of, python, random_tensor
 
 import jsparse
 import jsparse.nn as spnn
@@ -130,6 +130,7 @@ def unwinding(body):
 
 
 @pytest.mark.parametrize("doing", BUSY)
+@needs_direct_binding
 def test_ctrl_c_unwinds(tmp_path, doing):
     assert interrupted(unwinding(BUSY[doing]), tmp_path) == ("unwound\n", 0)
     assert not list(tmp_path.iterdir())
@@ -165,5 +166,6 @@ attempt(lambda: narrow(x).values)
 
 
 @pytest.mark.skipif(jt.has_cuda, reason="CUDA can't run under a cap on the address space")
+@needs_direct_binding
 def test_running_out_of_host_memory_raises_and_the_program_goes_on():
     assert output_of("-c", CAPPED).split() == ["fits", *["MemoryError"] * 3, "ValueError", "fits"]

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from helpers import numpy, var
+from helpers import needs_direct_binding, numpy, var
 
 import jsparse
 import jsparse.nn as spnn
@@ -156,6 +156,7 @@ def test_two_losses_with_an_edit_between_them(backend):
     np.testing.assert_allclose(gradient(True), gradient(False), rtol=1e-4, atol=1e-7)
 
 
+@needs_direct_binding
 def test_features_are_kept_without_a_copy(device):
     values = var(np.ones((5, 3), np.float32)).stop_grad().sync()
     assert pin(values).id == values.id

@@ -14,6 +14,10 @@ NEWER_THAN_ANY_TOOLKIT = 990
 CARDS = (WHOLE_CARD, 86, 89, 100, NEWER_THAN_ANY_TOOLKIT)
 ON_TENSOR_CORES = ("conv.conv", "conv.weight_grad")
 
+# Fused fields are built on demand. This has 32 inputs, two hidden layers of 64 with ReLU, and 3 outputs.
+FUSED_FIELD = "float16-32-64-2-3-1-0-0-0"
+ENCODING = {"JS_ENCODING": "jsparse::Basis{jsparse::BasisKind::kFrequency, 3, 4, 1, 0}"}
+
 CUOBJDUMP = next(file.locate() for file in files("nvidia-cuda-cuobjdump") if file.name == "cuobjdump")
 
 
@@ -37,6 +41,9 @@ def check(path, card):
 def one_unit_per_family():
     """In float16 where there is that."""
     files = sorted(registry.load().kernel_files(targets.CUDA), key=lambda file: "-float16-" in file)
+    for family in ("mlp", "mlp_grad", "field"):
+        digest = sources._digest(f"fields/{family}_ops.cpp", "registry/unit.cpp")
+        files.append(f"fields.{family}-{FUSED_FIELD}-{digest}.so")
     return {sources.family_of(file)[0]: file for file in files}
 
 
@@ -44,6 +51,7 @@ if __name__ == "__main__":
     units = one_unit_per_family()
     for card in CARDS:
         names = list(units.values() if card == WHOLE_CARD else map(units.get, ON_TENSOR_CORES))
-        folder = builder.build(targets.cuda_target([card]), [sources.unit_job(name, {}) for name in names], parallel=1)
+        jobs = [sources.unit_job(name, ENCODING) for name in names]
+        folder = builder.build(targets.cuda_target([card]), jobs, parallel=1)
         for name in names:
             print(f"{name}: {check(folder / name, card)}", flush=True)
