@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import itertools
 import os
 import re
 import shutil
@@ -10,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+from jsparse import __version__
 from jsparse.runtime import cards, environment
 from jsparse.runtime.library import builder, registry, sources, targets
 from jsparse.runtime.toolchain import CSRC
@@ -28,6 +30,51 @@ for dtype in (None, "float16"):
     optimizer.step(F.cross_entropy(logits, np.int32(sites[:, 0])))
     jt.sync_all(True)
 """
+
+# What tells build systems about a runtime folder. Each file finds the folder from its own place, so it can be moved.
+_PACKAGE_FILES = {
+    "lib/cmake/jsparse/jsparseConfig.cmake": """\
+if(NOT TARGET @PACKAGE@::@PACKAGE@)
+  get_filename_component(_jsparse_prefix "${CMAKE_CURRENT_LIST_DIR}/../../.." ABSOLUTE)
+  add_library(@PACKAGE@::@PACKAGE@ SHARED IMPORTED)
+  set_target_properties(@PACKAGE@::@PACKAGE@ PROPERTIES
+    IMPORTED_LOCATION "${_jsparse_prefix}/lib/libjsparse.so"
+    IMPORTED_SONAME libjsparse.so
+    INTERFACE_INCLUDE_DIRECTORIES "${_jsparse_prefix}/include")
+  unset(_jsparse_prefix)
+endif()
+""",
+    "lib/cmake/jsparse/jsparseConfigVersion.cmake": """\
+# Suits a request for this or an earlier version with the same major number, or for a range that holds this version.
+set(PACKAGE_VERSION @VERSION@)
+string(REGEX MATCH "^[0-9]+" major "${PACKAGE_VERSION}")
+set(PACKAGE_VERSION_COMPATIBLE FALSE)
+if(NOT PACKAGE_VERSION VERSION_LESS PACKAGE_FIND_VERSION)
+  if(NOT PACKAGE_FIND_VERSION_RANGE)
+    if(PACKAGE_FIND_VERSION_MAJOR EQUAL major)
+      set(PACKAGE_VERSION_COMPATIBLE TRUE)
+    endif()
+  elseif(PACKAGE_VERSION VERSION_LESS PACKAGE_FIND_VERSION_MAX OR
+         (PACKAGE_VERSION VERSION_EQUAL PACKAGE_FIND_VERSION_MAX AND PACKAGE_FIND_VERSION_RANGE_MAX STREQUAL "INCLUDE"))
+    set(PACKAGE_VERSION_COMPATIBLE TRUE)
+  endif()
+endif()
+if(PACKAGE_VERSION VERSION_EQUAL PACKAGE_FIND_VERSION)
+  set(PACKAGE_VERSION_EXACT TRUE)
+endif()
+""",
+    "lib/pkgconfig/jsparse.pc": """\
+prefix=${pcfiledir}/../..
+includedir=${prefix}/include
+libdir=${prefix}/lib
+
+Name: jsparse
+Description: Sparse 3D deep learning, without Python
+Version: @VERSION@
+Cflags: -I${includedir}
+Libs: -L${libdir} -ljsparse
+""",
+}
 
 
 def _architecture(text: str) -> str | int:
@@ -58,7 +105,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         default=[],
         help=f"any of {', '.join(targets.CPU_LEVELS)}, and cards such as sm_86 or 9.0. Default: this machine's",
     )
-    parser.add_argument("--output", type=Path, metavar="DIR", help="also copy it there, for a wheel or a C program")
+    parser.add_argument("--output", type=Path, metavar="DIR", help="also copy it there, as a wheel carries it")
+    parser.add_argument(
+        "--runtime",
+        type=Path,
+        metavar="DIR",
+        help="also install it there for C and C++ programs: DIR/include, DIR/lib, and files for CMake and pkg-config",
+    )
     parser.add_argument("--jobs", "-j", type=_jobs, help="compilers at a time. Default: one for each core")
 
 
@@ -91,18 +144,41 @@ def _copy(source: Path, destination: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
+def _finish_output(folder: Path) -> None:
+    library = registry.build()
+    for name in (library.name, "libjsparse.so"):  # Python asks for the first, which says what it was built from
+        _copy(library, folder / name)
+    _copy(CSRC / "include/jsparse.h", folder / "include/jsparse.h")
+
+
+def _finish_runtime(prefix: Path) -> None:
+    _copy(registry.build(), prefix / "lib/libjsparse.so")
+    _copy(CSRC / "include/jsparse.h", prefix / "include/jsparse.h")
+    version = ".".join(re.findall(r"\d+", __version__)[:3])  # CMake's versions hold only numbers
+    for name, text in _PACKAGE_FILES.items():
+        (prefix / name).parent.mkdir(parents=True, exist_ok=True)
+        (prefix / name).write_text(text.replace("@PACKAGE@", "jsparse").replace("@VERSION@", version))
+
+
 def _build(args: argparse.Namespace) -> None:
-    for device, target in _chosen(args.device, args.arch):
+    chosen = _chosen(args.device, args.arch)
+    homes = [home for home in (args.output, args.runtime and args.runtime / "lib") if home]  # of libjsparse.so
+    for home in homes:  # before the minutes of compiling
+        try:
+            home.mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise OSError(f"can't make the folder {home}: {error.strerror}") from None
+    for device, target in chosen:
         files = registry.load().kernel_files(device)
         folder = builder.build(target, [sources.unit_job(file, {}) for file in files], args.jobs, always_show=True)
-        for file in files if args.output else ():
-            _copy(folder / file, args.output / target.name / file)
-        print(f"{target.name}: {len(files)} files in {args.output / target.name if args.output else folder}")
+        copies = [home / target.name for home in homes]
+        for copy, file in itertools.product(copies, files):
+            _copy(folder / file, copy / file)
+        print(f"{target.name}: {len(files)} files in {' and '.join(map(str, copies or [folder]))}")
     if args.output:
-        library = registry.build()
-        for name in (library.name, "libjsparse.so"):  # Python asks for the first, which says what it was built from
-            _copy(library, args.output / name)
-        _copy(CSRC / "include/jsparse.h", args.output / "include/jsparse.h")
+        _finish_output(args.output)
+    if args.runtime:
+        _finish_runtime(args.runtime)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -112,6 +188,6 @@ def run(args: argparse.Namespace) -> int:
     except (OSError, RuntimeError, ValueError) as error:
         print(error, file=sys.stderr)
         return 1
-    if args.device or args.arch or args.output:
+    if args.device or args.arch or args.output or args.runtime:
         return 0
     return subprocess.run([sys.executable, "-c", _FIRST_STEP], env={"log_silent": "1", **os.environ}).returncode
