@@ -1,0 +1,115 @@
+"""`python -m jsparse build --runtime`, and the programs of examples/deploy, built as a user builds them."""
+
+import os
+import re
+import shlex
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+from cmake import CMAKE_BIN_DIR
+from helpers import ROOT, output_of, python
+
+import jsparse
+from jsparse.runtime.library import registry, targets
+
+CMAKE = Path(CMAKE_BIN_DIR) / "cmake"
+VERSION = re.match(r"\d+\.\d+\.\d+", jsparse.__version__)[0]
+
+
+def run(*command, **variables):
+    result = subprocess.run(command, env={**os.environ, **variables}, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture(scope="session")
+def runtime(tmp_path_factory):
+    """The folder has a space in its path, and was moved after it was made. Its kernels come from the usual cache."""
+    folder = tmp_path_factory.mktemp("runtime")
+    output_of("-m", "jsparse", "build", "--device", "cpu", "--runtime", folder / "as built")
+    return (folder / "as built").rename(folder / "moved here")
+
+
+@pytest.fixture(scope="session")
+def examples_build(runtime, tmp_path_factory):
+    """The folder with the programs."""
+    folder = tmp_path_factory.mktemp("examples") / "a build"
+    flags = "-DCMAKE_CXX_FLAGS=-Wall -Wextra -Werror"
+    run(CMAKE, "-S", ROOT / "examples/deploy", "-B", folder, f"-DCMAKE_PREFIX_PATH={runtime}", flags)
+    run(CMAKE, "--build", folder, "--parallel")
+    return folder
+
+
+def test_it_has_every_cpu_kernel_and_no_other(runtime):
+    library = registry.load()
+    kernels = runtime / "lib" / targets.cpu_name(library.cpu_levels[0])
+    wanted = {runtime / "lib/libjsparse.so", *(kernels / file for file in library.kernel_files(targets.CPU))}
+    assert set(runtime.rglob("*.so")) == wanted
+
+
+def test_it_links_neither_python_nor_jittor_nor_cuda(runtime):
+    files = list(runtime.rglob("*.so"))
+    needed = set(re.findall(r"\(NEEDED\).*\[(.+?)\.so", run("readelf", "--dynamic", *files, LC_ALL="C")))
+    system = {"libc", "libm", "libdl", "libpthread", "libgcc_s", "libstdc++", "libgomp"}
+    assert "libc" in needed and {name for name in needed if not name.startswith("ld-")} <= system
+    # A Python extension doesn't name its interpreter, and only leaves these undefined.
+    symbols = run("nm", "--dynamic", "--undefined-only", *files)
+    assert "memcpy" in symbols and not re.findall(r"(?m) [Uw] (_?Py|cuda|\S*jittor)", symbols)
+
+
+def test_the_field_learns(examples_build):
+    output = run(examples_build / "train_field", "150")
+    steps, losses = zip(*re.findall(r"step (\d+): loss (\S+)", output))
+    losses = list(map(float, losses))
+    assert steps == ("1", "50", "100", "150")
+    assert losses == sorted(losses, reverse=True) and 0 < losses[-1] < losses[0] / 100
+
+
+@pytest.mark.parametrize("arguments", ["0", "ten", "10x", "1 2"])
+def test_the_field_refuses_bad_steps(examples_build, arguments):
+    result = subprocess.run([examples_build / "train_field", *arguments.split()], capture_output=True, text=True)
+    assert result.returncode == 1 and "positive number" in result.stderr
+
+
+def test_cmake_checks_the_version(runtime, tmp_path):
+    major, minor, _ = map(int, VERSION.split("."))
+    suits = {
+        "": True,
+        f"{major}": True,
+        f"{VERSION} EXACT": True,
+        f"{major}.{minor + 1}": False,
+        f"{major + 1}": False,
+        f"{major - 1}.1": False,
+        f"0.1...{VERSION}": True,
+        f"0.1...<{VERSION}": False,
+        f"0.1...<{major + 1}": True,
+        f"{major + 1}...{major + 2}": False,
+    }
+    lines = ["cmake_minimum_required(VERSION 3.19)", "project(versions NONE)"]
+    for request in suits:
+        lines.append(f'find_package(jsparse {request} QUIET PATHS "{runtime}" NO_DEFAULT_PATH)')
+        lines.append('message(STATUS "found: ${jsparse_FOUND}")')
+    (tmp_path / "CMakeLists.txt").write_text("\n".join(lines))
+    found = re.findall(r"found: (\d)", run(CMAKE, "-S", tmp_path, "-B", tmp_path / "build"))
+    assert {request: answer == "1" for request, answer in zip(suits, found)} == suits
+
+
+@pytest.mark.skipif(not shutil.which("pkg-config"), reason="needs pkg-config: apt install pkgconf")
+def test_pkg_config_builds_the_c_example(runtime, tmp_path):
+    def asked(*options):
+        return shlex.split(run("pkg-config", *options, "jsparse", PKG_CONFIG_PATH=str(runtime / "lib/pkgconfig")))
+
+    assert asked("--modversion") == [VERSION]
+    flags = asked("--define-prefix", "--cflags", "--libs")  # pkg-config 0.29 needs the first for a path with spaces
+    (tmp_path / "program.c").write_text(re.search(r"```c\n(.*?)```", (ROOT / "docs/c.md").read_text(), re.DOTALL)[1])
+    run("cc", tmp_path / "program.c", *flags, "-o", tmp_path / "program")
+    run(tmp_path / "program", LD_LIBRARY_PATH=str(runtime / "lib"))
+
+
+def test_a_folder_that_cant_be_made_gets_a_clear_error(tmp_path):
+    (tmp_path / "file").touch()
+    result = python("-m", "jsparse", "build", "--device", "cpu", "--runtime", tmp_path / "file")
+    assert result.returncode == 1 and f"can't make the folder {tmp_path / 'file'}" in result.stderr
+    assert "Traceback" not in result.stderr
