@@ -17,6 +17,9 @@ if TYPE_CHECKING:
     from jsparse.nn.functional.cat import cat
     from jsparse.nn.functional.sites import broadcast, crop, prune, serialize
     from jsparse.point_tensor import PointTensor
+    from jsparse.program.compiled import compile as compile
+    from jsparse.program.exporting import export
+    from jsparse.program.summary import summary
     from jsparse.runtime.arguments import make_ntuple
     from jsparse.runtime.scopes import autocast, backend, precision
     from jsparse.tensor import SparseTensor
@@ -40,7 +43,9 @@ __all__ = [
     "autocast",
     "backend",
     "precision",
-]
+    "export",
+    "summary",
+]  # `compile` is left out, or `import *` would hide Python's own
 
 _EXPORTS = {
     "SparseTensor": "tensor",
@@ -56,8 +61,11 @@ _EXPORTS = {
     "autocast": "runtime.scopes",
     "backend": "runtime.scopes",
     "precision": "runtime.scopes",
+    "compile": "program.compiled",
+    "export": "program.exporting",
+    "summary": "program.summary",
 }
-_PACKAGES = ("backbones", "convert", "data", "distributed", "fields", "linalg", "nn", "optim", "utils")
+_PACKAGES = ("backbones", "convert", "data", "deploy", "distributed", "fields", "linalg", "nn", "optim", "utils")
 
 
 def __getattr__(name: str) -> Any:

@@ -33,7 +33,7 @@ def operand(other: Any, values: jt.Var) -> Any:
     if shape == (rows, channels):
         return array
     if shape == (rows, 1):
-        return backend.spread(array.reshape(1, rows), None, channels).transpose() if rows else values.detach()
+        return backend.repeat_column(array, channels) if rows else values.detach()
     if array.numel() < channels:  # in two steps, since kernels count rows in 32 bits
         array = backend.spread(array.reshape(1, 1), None, channels)
     return backend.spread(array.reshape(1, channels), None, rows)

@@ -20,6 +20,7 @@ from jsparse.ops.quantize import MERGE_MODES, merge
 from jsparse.ops.quantize import quantize as quantize_points
 from jsparse.ops.records import Combination, Grid
 from jsparse.ops.sites import check_items, check_shape
+from jsparse.runtime import scopes
 from jsparse.runtime.arguments import dimensions, integers, voxel_sizes
 from jsparse.runtime.arrays import Array, as_array, cast, in_loader_worker, to_numpy, to_var
 import jittor as jt
@@ -107,8 +108,11 @@ class SparseTensor:
             values = _as_rows(values, points.shape[0])
             if isinstance(values, jt.Var) or isinstance(points, jt.Var):
                 values, points = to_var(values), to_var(points)
-            voxels = quantize_points(points, sizes)
-            values, indices, self._inverse = merge(values, voxels, coalesce_mode), voxels.indices, voxels.inverse
+            if recorder := scopes.current().recorder:
+                values, indices, self._inverse = recorder.voxelize(values, points, sizes, coalesce_mode)
+            else:
+                voxels = quantize_points(points, sizes)
+                values, indices, self._inverse = merge(values, voxels, coalesce_mode), voxels.indices, voxels.inverse
             known = None
 
         if known is None:

@@ -8,7 +8,8 @@ from helpers import ROOT
 # A module imports from its own line and from later ones.
 LAYERS = [
     ("__init__", "__main__", "building", "doctor"),
-    ("backbones", "convert", "data", "distributed", "fields", "optim"),
+    ("backbones", "convert", "data", "distributed", "fields", "optim", "program"),
+    ("deploy",),
     ("nn",),
     ("nn.modules",),
     ("nn.functional", "nn.utils"),
@@ -70,6 +71,7 @@ def test_backends_replace_every_function():
 # A folder of csrc includes from its own line and from later ones.
 FOLDERS = [
     ("binding", "host"),
+    ("program",),
     ("attention", "conv", "fields", "geometry", "layers", "linalg", "optim", "sites"),
     ("registry",),
     ("core",),

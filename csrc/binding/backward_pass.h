@@ -23,6 +23,7 @@ struct Pass {
 // Python may switch threads in any layer's backward function, so each thread has its own.
 static thread_local const Pass* current_pass = nullptr;  // null under `jt.grad` and Jittor's optimizers
 static thread_local bool deferring = false;
+static thread_local bool releasing = false;  // no pass will reach the present layer again
 static thread_local bool untracked = false;  // as Jittor's `no_grad`
 
 // These are never destroyed, since Vars are freed until the process ends.

@@ -49,8 +49,11 @@ class GradientOp final : public Op {
     if (!current_pass) warn_if_cut();
     gradient_sums.break_chains();
     const bool last = current_pass && id <= current_pass->newest;
+    bool unreachable = last;
+    for (size_t i = 0; i < count; ++i)
+      unreachable = unreachable && (douts[i] || output(i)->_outputs.empty()) && !current_pass->held.count(output(i));
     vector<Var*> grads;
-    PyObjHolder computed(call_backward(douts, !last));
+    PyObjHolder computed(call_backward(douts, !last, unreachable));
     const vector<Var*> all = map_items(computed.obj, var_of);
     for (size_t place : places_) {
       if (place >= all.size() || !all[place]) raise(PyExc_RuntimeError, "a backward function left out a gradient");
@@ -74,8 +77,6 @@ class GradientOp final : public Op {
       ++dins;
     }
 
-    bool unreachable = last;
-    for (size_t i = 0; i < count; ++i) unreachable = unreachable && douts[i] && !current_pass->held.count(output(i));
     if (unreachable) release();
   }
 
@@ -89,7 +90,7 @@ class GradientOp final : public Op {
   }
 
   // Each gradient is passed in the type of its result.
-  PyObject* call_backward(Var** douts, bool defer) {
+  PyObject* call_backward(Var** douts, bool defer, bool unreachable) {
     static const auto make_unary = get_op_info("unary").get_constructor<VarPtr, Var*, NanoString>();
     PyObjHolder arguments(PyTuple_New(_outputs.size()));
     for (size_t i = 0; i < _outputs.size(); ++i) {
@@ -99,7 +100,7 @@ class GradientOp final : public Op {
                        : douts[i]->dtype() == dtype ? wrap(douts[i])
                                                     : wrap(make_unary(douts[i], dtype)));
     }
-    const Scoped<bool> waiting(deferring, defer), recording(untracked, !defer);
+    const Scoped<bool> waiting(deferring, defer), recording(untracked, !defer), ending(releasing, unreachable);
     return PyObject_Call(backward_, arguments.obj, nullptr);
   }
 

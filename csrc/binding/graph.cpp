@@ -3,6 +3,7 @@
 #include "binding/host_memory.h"
 #include "binding/interrupts.h"
 #include "binding/pin.h"
+#include "binding/program_call.h"
 #include "binding/reading.h"
 #include "binding/seeding.h"
 
@@ -33,9 +34,18 @@ PyObject* find(Arguments given) {
   return lend(new Signature(*unwrap<Library>(given[0]), from_py_object<string>(given[1])));
 }
 
+// While a thread has a recorder, that gets its calls, gradients and pins.
+thread_local PyObject* recorder = nullptr;
+
+PyObject* set_recorder(Arguments given) {
+  PyObject* before = std::exchange(recorder, given[0] == Py_None ? nullptr : kept(given[0]));
+  return before ? before : none();
+}
+
 // The outputs, or else the name of a file of kernels that has to be built first.
 PyObject* call(Arguments given) {
   const Signature& signature = *unwrap<Signature>(given[0]);
+  if (recorder) return PyObject_CallMethod(recorder, "call", "sOO", signature.name.c_str(), given[1], given[2]);
   Call call(signature, use_cuda ? JSPARSE_CUDA : JSPARSE_CPU, given[1], given[2]);
   if (signature.library.load_kernel(&call.c, nullptr)) {
     const char* file = nullptr;
@@ -54,11 +64,13 @@ PyObject* tracks_gradients(Arguments) { return PyBool_FromLong(tracks()); }
 
 PyObject* attach_all(Arguments given) {
   if (!tracks()) return kept(given[0]);
+  if (recorder) return PyObject_CallMethod(recorder, "attach_all", "OOO", given[0], given[1], given[2]);
   auto outputs = GradientOp::attach(map_items(given[0], required_var), map_items(given[1], var_of), given[2], given[3]);
   return outputs.empty() ? kept(given[0]) : wrap_all(move(outputs));
 }
 
 PyObject* pin(Arguments given) {
+  if (recorder) return PyObject_CallMethod(recorder, "pin", "(O)", given[0]);
   Var* var = var_of(given[0]);
   return !tracks() || !var ? kept(given[0]) : jsparse::pin(var);
 }
@@ -67,6 +79,12 @@ PyObject* differentiate(Arguments given) {
   return wrap_all(jsparse::differentiate(required_var(given[0]), map_items(given[1], required_var),
                                          PyObject_IsTrue(given[2]), PyObject_IsTrue(given[3])));
 }
+
+PyObject* parse_program(Arguments given) {
+  return own(new ProgramCall(*unwrap<Library>(given[0]), from_py_object<string>(given[1]), use_cuda));
+}
+
+PyObject* execute(Arguments given) { return (*unwrap<ProgramCall>(given[0]))(given[1], releasing); }
 
 // No Python runs in here, so no other thread sees the flag.
 PyObject* array(Arguments given) {
@@ -121,6 +139,9 @@ PyMethodDef methods[] = {method<open_library, 1>("open_library"),
                          method<set_untracked, 1>("set_untracked"),
                          method<tracks_gradients, 0>("tracks_gradients"),
                          method<differentiate, 4>("differentiate"),
+                         method<set_recorder, 1>("set_recorder"),
+                         method<parse_program, 2>("parse_program"),
+                         method<execute, 2>("execute"),
                          method<array, 1>("array"),
                          method<begin_reading, 1>("begin_reading"),
                          method<read, 1>("read"),

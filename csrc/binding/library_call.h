@@ -33,6 +33,11 @@ class Library {
   JS_FUNCTION(infer);
   JS_FUNCTION(load_kernel);
   JS_FUNCTION(run);
+  JS_FUNCTION(parse_program);
+  JS_FUNCTION(free_program);
+  JS_FUNCTION(program_port);
+  JS_FUNCTION(execute);
+  JS_FUNCTION(release);
   NanoString jittor_dtypes[JSPARSE_DTYPE_COUNT];
 
   jsparse_tensor describe(const Var* var) const {

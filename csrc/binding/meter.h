@@ -12,17 +12,19 @@ namespace jsparse {
 // Stands in for Jittor's pool while it lives.
 class Meter final : public jittor::Allocator {
  public:
-  Meter() : pool_(std::exchange(jittor::exe.allocator, this)) { note(); }
+  Meter() : pool_(std::exchange(jittor::exe.allocator, this)) { note(pool_); }
   ~Meter() { jittor::exe.allocator = pool_; }
 
   // The peak since the last call, in bytes.
   static int64_t take_peak() { return std::exchange(peak(), 0); }
 
+  static void note(const jittor::Allocator* pool) { peak() = std::max<int64_t>(peak(), pool->used_memory); }
+
   const char* name() const override { return "meter"; }
 
   void* alloc(size_t size, size_t& allocation) override {
     void* block = pool_->alloc(size, allocation);
-    note();
+    note(pool_);
     return block;
   }
 
@@ -33,8 +35,6 @@ class Meter final : public jittor::Allocator {
     static int64_t bytes = 0;
     return bytes;
   }
-
-  void note() const { peak() = std::max<int64_t>(peak(), pool_->used_memory); }
 
   jittor::Allocator* pool_;
 };

@@ -1,4 +1,5 @@
-// The C interface of JSparse: find an operation by name, infer its outputs, and run it on the CPU or a GPU.
+// The C interface of JSparse, for the CPU and for GPUs. Load an exported model and run it (see jsparse_program), or
+// find one operation by name, infer its outputs, and run that:
 //
 //   const jsparse_operation* op;
 //   jsparse_find("take_rows", &op);
@@ -29,7 +30,7 @@ extern "C" {
 typedef int32_t jsparse_status;
 enum {
   JSPARSE_OK,
-  JSPARSE_NOT_FOUND,         // no operation has that name
+  JSPARSE_NOT_FOUND,         // no operation or file has that name
   JSPARSE_WRONG_TYPE,        // an argument is missing, or of another type
   JSPARSE_INVALID_ARGUMENT,  // a rank, a size, a number or a pointer is wrong
   JSPARSE_NO_KERNEL,         // the kernel isn't built, or can't be loaded
@@ -88,7 +89,7 @@ typedef struct {
 } jsparse_call;
 
 // Where a call runs, and where its scratch memory comes from. `allocate` gives null or a block aligned to 32 bytes.
-// Each block is released before the call returns, so on a GPU an allocator must reuse it in the order of the stream.
+// An operation releases each before it returns, so on a GPU an allocator must reuse it in the order of the stream.
 // Without the two functions, memory comes from aligned_alloc or cudaMallocAsync.
 typedef struct {
   void* stream;  // a cudaStream_t
@@ -142,6 +143,53 @@ JSPARSE_API const char* jsparse_kernel_file(jsparse_device device, int32_t index
 // Each instruction set that this CPU has kernels for, the best first, and then null: "avx512", "avx2" and "baseline".
 // The variable JSPARSE_CPU_LEVEL names the best to use.
 JSPARSE_API const char* jsparse_cpu_level(int32_t index);
+
+// A whole network, as `jsparse.export` writes it. It never changes, so threads may run one at the same time.
+typedef struct jsparse_program jsparse_program;
+
+// An input or an output of a program. For an input of your own, fill in `tensor` and leave the rest zero.
+typedef struct {
+  jsparse_tensor tensor;
+  int32_t batch_size;  // of indices. Zero is one more than their last item
+  int32_t spend;       // lets the call free an input that has an owner after its last use. Release it all the same
+  void* owner;         // of the memory, if the library gave it
+} jsparse_value;
+
+// Reads and checks a file, and puts its weights on the device. On a GPU that is the thread's current card.
+JSPARSE_API jsparse_status jsparse_load_program(const char* path, jsparse_device device, jsparse_program** program);
+
+// A program without weights, from its JSON.
+JSPARSE_API jsparse_status jsparse_parse_program(const char* text, jsparse_device device, jsparse_program** program);
+
+JSPARSE_API void jsparse_free_program(jsparse_program* program);
+
+// Its JSON, which gives each input's type and shape. It lasts as long as the program.
+JSPARSE_API const char* jsparse_program_text(const jsparse_program* program);
+
+// The name of each JSPARSE_INPUT or JSPARSE_OUTPUT in turn, and then null.
+JSPARSE_API const char* jsparse_program_port(const jsparse_program* program, jsparse_role role, int32_t index);
+
+// Runs a program on inputs of any number of rows and items, whose sites it checks. The outputs' memory comes from the
+// context, which may be null, and is yours until jsparse_release. On a GPU the call waits once for each set of sites,
+// and the outputs are ready when the stream reaches them. A call that fails gives no output.
+JSPARSE_API jsparse_status jsparse_execute(const jsparse_program* program, const jsparse_value* inputs,
+                                           int32_t input_count, jsparse_value* outputs, int32_t output_count,
+                                           const jsparse_context* context);
+
+// Frees what a value owns, and zeroes it. The stream and the allocator that it was made with must still be there.
+JSPARSE_API void jsparse_release(jsparse_value* value);
+
+// Copies from the host to a new value on a device, and back, for applications that don't use CUDA themselves. Reading
+// waits for the stream.
+JSPARSE_API jsparse_status jsparse_make_value(const jsparse_tensor* host, jsparse_device device, jsparse_value* value,
+                                              const jsparse_context* context);
+JSPARSE_API jsparse_status jsparse_read_value(const jsparse_value* value, jsparse_device device, void* host,
+                                              const jsparse_context* context);
+
+// Programs call the provider with each file of kernels that can't be loaded, and try again if it returns nonzero.
+// Python's builds the file. There is none at first.
+typedef int32_t (*jsparse_kernel_provider)(jsparse_device device, const char* file);
+JSPARSE_API void jsparse_provide_kernels(jsparse_kernel_provider provider);
 
 #ifdef __cplusplus
 }

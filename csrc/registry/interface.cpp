@@ -1,22 +1,13 @@
 // The functions of include/jsparse.h. The build includes every family's file after this one.
+#include "registry/boundary.h"
 #include "registry/loader.h"
 
 namespace jsparse {
 namespace {
 
-thread_local Error last_error;
-
-template <class Pointer>
-void check_pointer(Pointer pointer, const char* name) {
-  if (!pointer) fail(JSPARSE_INVALID_ARGUMENT, "%s is null", name);
-}
-
-bool is_device(jsparse_device device) { return device == JSPARSE_CPU || device == JSPARSE_CUDA; }
-
 Loader& loader_of(jsparse_device device) {
   static Loader* const loaders[] = {new Loader(JSPARSE_CPU), new Loader(JSPARSE_CUDA)};
-  if (!is_device(device)) fail(JSPARSE_INVALID_ARGUMENT, "%d is no device", device);
-  return *loaders[device];
+  return check_device(device), *loaders[device];
 }
 
 void check_call(const jsparse_call* call) {

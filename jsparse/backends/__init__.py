@@ -10,7 +10,7 @@ from jsparse.ops import field_records
 from jsparse.runtime import scopes
 from jsparse.runtime.arrays import in_loader_worker
 
-__all__ = ["Backend", "META", "NATIVE", "select", "for_arithmetic", "of_flag"]
+__all__ = ["Backend", "META", "NATIVE", "select", "for_arithmetic", "of_flag", "register"]
 
 NATIVE, META = Backend(), MetaBackend()
 _BY_NAME = {"native": NATIVE, "jittor": META}
@@ -26,6 +26,11 @@ def select(algorithm: str = "auto") -> Backend:
 def for_arithmetic() -> Backend:
     """`select`, for work on each value alone. A loader's worker may do that too, though it can run no kernel."""
     return META if in_loader_worker() else _BY_NAME[scopes.current().backend]
+
+
+def register(name: str, backend: Backend) -> None:
+    """Lets a scope of that name select a backend from a higher layer."""
+    _BY_NAME[name] = backend
 
 
 def of_flag(meta: bool) -> Backend:

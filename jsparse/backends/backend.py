@@ -10,7 +10,7 @@ from jsparse.ops.cross_entropy import cross_entropy
 from jsparse.ops.depthwise import depthwise
 from jsparse.ops.dtypes import cast
 from jsparse.ops.encodings import basis_encode, grid_encode
-from jsparse.ops.global_pool import global_pool, spread
+from jsparse.ops.global_pool import global_pool, repeat_column, spread
 from jsparse.ops.hash import spcount, sphash, spquery
 from jsparse.ops.neighbours import downsample, lookup, neighbours, survey
 from jsparse.ops.norm import norm
@@ -39,6 +39,7 @@ class Backend:
     pool = staticmethod(pool)
     global_pool = staticmethod(global_pool)
     spread = staticmethod(spread)
+    repeat_column = staticmethod(repeat_column)
     norm = staticmethod(norm)
     row_norm = staticmethod(row_norm)
     cross_entropy = staticmethod(cross_entropy)

@@ -12,6 +12,7 @@ from jsparse.coords.geometry import Geometry, geometry
 from jsparse.coords.kernel_map import KernelMap
 from jsparse.coords.site_index import Rule, SiteIndex
 from jsparse.ops.sites import check_items, check_shape, to_sites
+from jsparse.runtime import scopes
 from jsparse.runtime.arguments import count, dimensions, integers
 from jsparse.runtime.arrays import as_array, to_numpy
 import jittor as jt
@@ -43,7 +44,10 @@ class CoordSet:
             integers("stride", stride, 1, ndim),
             None if bounds is None else integers("bounds", bounds, 1, ndim),
         )
-        self.index = SiteIndex(to_sites(indices, (1.0,) * ndim), stride, batch_size, bounds)
+        if recorder := scopes.current().recorder:
+            self.index: SiteIndex = recorder.index(indices, stride, batch_size, bounds)
+        else:
+            self.index = SiteIndex(to_sites(indices, (1.0,) * ndim), stride, batch_size, bounds)
         self.parent = parent
 
     @classmethod
@@ -56,7 +60,7 @@ class CoordSet:
     @property
     def indices(self) -> jt.Var:
         """A copy of the sites: int32 `[N, 1 + ndim]`."""
-        return to_sites(self.index.indices, (1.0,) * self.ndim)
+        return self.index.copy()
 
     @property
     def ndim(self) -> int:

@@ -10,11 +10,14 @@ from jsparse.backends.meta.search import missing
 from jsparse.coords.downsample import downsample
 from jsparse.coords.geometry import Taps
 from jsparse.coords.kernel_map import KernelMap
-from jsparse.ops.records import Box, Survey
+from jsparse.ops.records import KEY_BITS, Box, Survey
 from jsparse.ops.rows import ItemRows, RowTable
-from jsparse.ops.sites import check_batch_column, check_items, check_rows, measure
+from jsparse.ops.sites import check_batch_column, check_items, check_rows, measure, to_sites
 from jsparse.runtime.arrays import Array, to_numpy, to_var
+from jsparse.runtime.operation import Operation
 import jittor as jt
+
+_curve_order = Operation("curve_order")
 
 Bounds = Optional[tuple[int, ...]]
 Rule = tuple[tuple[int, ...], Optional[Taps], Bounds]  # the step, reach and bounds of `downsample`
@@ -57,6 +60,9 @@ class SiteIndex:
     def indices(self) -> jt.Var:
         array = self.array = to_var(self.array)
         return array
+
+    def copy(self) -> jt.Var:
+        return to_sites(self.indices, (1.0,) * len(self.stride))
 
     def survey(self, backend: Backend, meanwhile: Callable[[Any], object] | None = None) -> Survey:
         """Checks the sites on first use, with one sync."""
@@ -120,6 +126,17 @@ class SiteIndex:
             grouped = self.survey(backend).grouped
             self._items = ItemRows(self.indices, self.item_count(backend), grouped)
         return self._items
+
+    def along_curve(self, axes: tuple[int, ...], hilbert: bool) -> RowTable:
+        """The rows by item, and within each along a Hilbert or Morton curve that takes the axes in this order."""
+        box, most = self.box(NATIVE), 2 ** (KEY_BITS // len(axes))
+        cells = max((high - low) // t for low, high, t in zip(box.low[1:], box.high[1:], self.stride)) + 1
+        if cells > most:
+            raise ValueError(f"the sites span {cells} cells, and a curve covers {most} per axis")
+        levels = (cells - 1).bit_length()
+        return RowTable(
+            _curve_order(self.indices, self.item_count(NATIVE), self.stride, axes, levels, hilbert)[0], self.rows
+        )
 
     def begin(self, rule: Rule, backend: Backend) -> None:
         """Queues the search that `derived` will need."""

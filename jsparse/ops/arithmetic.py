@@ -74,11 +74,12 @@ def leaky_relu(x: jt.Var, slope: float) -> jt.Var:
     return cast(attach(y, (x,), lambda dy: [_gated(dy, signs, slope)], None), dtype)
 
 
-def _dropped(x: jt.Var, draws: jt.Var, p: float) -> jt.Var:
+def dropped(x: jt.Var, draws: jt.Var, p: float) -> jt.Var:
+    """Dropout by the given `draws`, in a type that the kernels take."""
     [y] = _dropout(x, draws, p, trainable=tracks_gradients())
-    return attach(y, (x,), lambda dy: [_dropped(dy, draws, p)], None)
+    return attach(y, (x,), lambda dy: [dropped(dy, draws, p)], None)
 
 
 def dropout(x: jt.Var, p: float) -> jt.Var:
     """Zeroes each value with probability `p`, by Jittor's generator, and divides the others by `1 - p`."""
-    return cast(_dropped(for_kernels(x), jt.random(x.shape).stop_grad(), p), str(x.dtype))
+    return cast(dropped(for_kernels(x), jt.random(x.shape).stop_grad(), p), str(x.dtype))

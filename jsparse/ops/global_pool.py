@@ -30,3 +30,8 @@ def spread(per_item: jt.Var, items: ItemRows | None, rows: int) -> jt.Var:
     dtype, per_item = str(per_item.dtype), for_kernels(per_item)
     [y] = _spread(per_item, rows, None if items is None else items.indices, POOLINGS["sum"])
     return cast(attach(y, (per_item,), lambda dy: [sum_rows(dy, items, widened=False)]), dtype)
+
+
+def repeat_column(column: jt.Var, channels: int) -> jt.Var:
+    """`[N, channels]` from `[N, 1]`, with at least one row."""
+    return spread(column.reshape(1, column.shape[0]), None, channels).transpose()

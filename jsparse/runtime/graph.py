@@ -81,3 +81,21 @@ def untracked() -> Iterator[None]:
         yield
     finally:
         _module.set_untracked(before)
+
+
+# Only the direct binding has the rest.
+
+
+@contextmanager
+def diverted(recorder: object) -> Iterator[None]:
+    """Inside, this thread's uses of `call`, `attach_all` and `pin` go to the recorder's methods of those names."""
+    before = _module.set_recorder(recorder)
+    try:
+        yield
+    finally:
+        _module.set_recorder(before)
+
+
+def runnable(program: str) -> Callable[[Sequence[Any]], list[Any]]:
+    """The function that runs a Program on the active device. csrc/binding/program_call.h says what it takes."""
+    return partial(_module.execute, _module.parse_program(program))

@@ -11,6 +11,9 @@ from typing import Any
 # What a module has among its own attributes when calling it does more than its class's `execute`.
 HOOK_ATTRIBUTES = frozenset(("__fhook__", "__fhook2__", "execute", "_requires_grad"))
 
+# Those of them that hold a function, and Jittor's own backward hooks.
+HOOKS = ("__fhook__", "__fhook2__", "execute", "__bihook__", "__bohook__")
+
 
 def cache_folder() -> Path:
     return Path(import_module("jittor_utils").cache_path)

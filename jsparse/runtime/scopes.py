@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 
 class Settings(NamedTuple):
-    backend: str = "native"  # or "jittor"
+    backend: str = "native"  # or "jittor", or "recording"
     exact: bool = False  # no TF32
     autocast: str | None = None
+    recorder: Any = None  # see jsparse/program
 
 
 _BACKENDS = {"auto": "native", "native": "native", "cuda": "native", "jittor": "jittor"}
@@ -26,6 +27,10 @@ def _scope(**changes: Any) -> Iterator[None]:
         yield
     finally:
         _settings.reset(token)
+
+
+def under(settings: Settings) -> AbstractContextManager[None]:
+    return _scope(**settings._asdict())
 
 
 def check_algorithm(algorithm: str) -> str:

@@ -9,7 +9,7 @@ from jsparse.backends.meta.columns import join, split
 from jsparse.backends.meta.conv import conv
 from jsparse.backends.meta.cross_entropy import cross_entropy
 from jsparse.backends.meta.encodings import basis_encode, grid_encode
-from jsparse.backends.meta.global_pool import global_pool, spread
+from jsparse.backends.meta.global_pool import global_pool, repeat_column, spread
 from jsparse.backends.meta.hash import spcount, sphash, spquery
 from jsparse.backends.meta.norm import norm, row_norm
 from jsparse.backends.meta.pool import depthwise, pool
@@ -35,6 +35,7 @@ class MetaBackend(Backend):
     pool = staticmethod(pool)
     global_pool = staticmethod(global_pool)
     spread = staticmethod(spread)
+    repeat_column = staticmethod(repeat_column)
     norm = staticmethod(norm)
     row_norm = staticmethod(row_norm)
     cross_entropy = staticmethod(cross_entropy)

@@ -31,3 +31,8 @@ def spread(per_item: jt.Var, items: ItemRows | None, rows: int) -> jt.Var:
     wide = cast(per_item, "float64")
     y = wide.reindex([rows, wide.shape[1]], ["0", "i1"]) if items is None else take_rows(wide, column(items.indices, 0))
     return cast(y, str(per_item.dtype))
+
+
+def repeat_column(column: jt.Var, channels: int) -> jt.Var:
+    """`[N, channels]` from `[N, 1]`, with at least one row."""
+    return spread(column.reshape(1, column.shape[0]), None, channels).transpose()

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import os
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 
 from jsparse.runtime import cards, scopes
 from jsparse.runtime.library import builder, registry, sources, targets
@@ -17,6 +19,7 @@ _NETWORK = (
 _USUAL_VARIANTS = ("4", "0")  # sites in three dimensions, and TF32 allowed
 
 _searched: set[int] = set()  # the devices whose folders the registry knows
+_thread = threading.local()
 
 
 def _targets(device: int) -> list[targets.Target]:
@@ -60,3 +63,24 @@ def provide(file: str, device: int, macros: Mapping[str, str], before_training: 
     files = list(dict.fromkeys([file, *lacking]))[: builder.cores()]
     jobs, spare = [sources.unit_job(name, macros) for name in files], lacking and len(files) < builder.cores()
     builder.build(suitable[0], jobs, meanwhile=before_training if spare else lambda: None)
+
+
+@ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int32, ctypes.c_char_p)
+def _provider(device: int, file: bytes) -> bool:
+    try:
+        provide(file.decode(), device, {}, lambda: None)
+    except BaseException as error:  # it can't pass through C
+        _thread.failure = error
+        return False
+    return True
+
+
+@contextmanager
+def provided() -> Iterator[None]:
+    """Inside, a Program that lacks a kernel has it built. If that fails, this raises the reason."""
+    registry.load().c.jsparse_provide_kernels(_provider)
+    try:
+        yield
+    finally:
+        if failure := vars(_thread).pop("failure", None):
+            raise failure

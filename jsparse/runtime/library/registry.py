@@ -5,7 +5,7 @@ from __future__ import annotations
 import ctypes
 import itertools
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from ctypes import POINTER, c_char_p, c_double, c_int32, c_int64, c_void_p
 from functools import cache
 from pathlib import Path
@@ -42,6 +42,10 @@ class Call(ctypes.Structure):
     )
 
 
+class Value(ctypes.Structure):
+    _fields_ = (("tensor", Tensor), ("batch_size", c_int32), ("spend", c_int32), ("owner", c_void_p))
+
+
 class Parameter(ctypes.Structure):
     _fields_ = (("name", c_char_p), ("role", c_int32))
 
@@ -49,7 +53,7 @@ class Parameter(ctypes.Structure):
 class Registry:
     def __init__(self, path: Path) -> None:
         self.path, self.c = path, ctypes.CDLL(str(path))
-        for name in ("last_error", "dtype_name", "operation_name", "kernel_file", "cpu_level"):
+        for name in ("last_error", "dtype_name", "operation_name", "kernel_file", "cpu_level", "program_text"):
             getattr(self.c, f"jsparse_{name}").restype = c_char_p
         self.c.jsparse_parameter_at.restype = POINTER(Parameter)
         self.dtypes = _listed(self.c.jsparse_dtype_name)  # the place of each is its number
@@ -58,6 +62,11 @@ class Registry:
     def check(self, status: int) -> None:
         if status:
             raise _ERRORS.get(status, RuntimeError)(self.c.jsparse_last_error().decode(errors="replace"))
+
+    def tensor(self, dtype: str, shape: Sequence[int], address: int | None = None) -> Tensor:
+        if len(shape) > MAX_RANK:
+            raise ValueError(f"a tensor has up to {MAX_RANK} axes, got {len(shape)}")
+        return Tensor(address, self.dtypes.index(dtype), len(shape), (c_int64 * MAX_RANK)(*shape))
 
     def operations(self) -> list[str]:
         return _listed(self.c.jsparse_operation_name)

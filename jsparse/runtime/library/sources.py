@@ -15,7 +15,7 @@ from jsparse.runtime.library.targets import ALL_FLAGS
 from jsparse.runtime.toolchain import CSRC
 
 _FAMILY_SUFFIX = "_ops.cpp"
-_UNIT, _INTERFACE = "registry/unit.cpp", "registry/interface.cpp"
+_UNIT, _INTERFACE, _PROGRAMS = "registry/unit.cpp", "registry/interface.cpp", "program/interface.cpp"
 _QUOTED_INCLUDE = re.compile(rb'^#include "(.+)"', re.MULTILINE)
 
 
@@ -86,6 +86,6 @@ def registry_job() -> Job:
         f"""{_defining({"JS_FAMILY": f'"{name}"', "JS_DIGEST": f'"{_digest(source, _UNIT)}"'})}#include "{source}"\n"""
         for name, source in families.items()
     ]
-    digest = _digest(_INTERFACE, _UNIT, *families.values())
+    digest = _digest(_INTERFACE, _PROGRAMS, _UNIT, *families.values())
     digest = hashlib.sha256(" ".join([digest, *families]).encode()).hexdigest()[: len(digest)]
-    return Job(f"libjsparse-{digest}.so", "".join([f'#include "{_INTERFACE}"\n', *parts]))
+    return Job(f"libjsparse-{digest}.so", "".join([f'#include "{_INTERFACE}"\n', *parts, f'#include "{_PROGRAMS}"\n']))

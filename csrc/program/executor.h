@@ -1,0 +1,220 @@
+// Runs a Program's steps in turn, and releases each value after its last use.
+#pragma once
+
+#include "program/geometry.h"
+#include "program/program.h"
+
+namespace jsparse::program {
+
+// A tensor, or else one kind of geometry.
+struct Value {
+  Buffer tensor;
+  int64_t batch_size = 0;  // of indices, or zero for one more than their last item
+  std::shared_ptr<Sites> sites;
+  std::shared_ptr<RowMap> map;
+  std::shared_ptr<Groups> points;
+};
+
+class Executor {
+ public:
+  // `values` are the inputs and the weights.
+  Executor(const Program& program, const Device& device, std::vector<Value> values)
+      : program_(program), device_(device), values_(std::move(values)) {
+    check_inputs();
+    values_.resize(program.value_count);
+  }
+
+  // No result shares its memory with anything else.
+  std::vector<Value> run_all() {
+    for (const Step& step : program_.steps) {
+      step.action == Action::kCall ? call(step) : act(step);
+      for (int value : step.last_uses) values_[value] = {};
+    }
+    std::vector<Value> outputs;
+    for (const Port& output : program_.outputs) outputs.push_back(values_[output.value]);
+    values_.clear();
+    for (int i = 0; i < program_.results; ++i) {
+      Buffer& result = outputs[i].tensor;
+      if (!result.dtype) JS_REFUSE("the output %s is no tensor", program_.outputs[i].name.c_str());
+      if (result.block.use_count() != 1) result = copied(device_, result);
+    }
+    return outputs;
+  }
+
+ private:
+  void check_inputs() const {
+    std::vector<std::pair<std::string, int64_t>> named;
+    for (size_t i = 0; i < program_.inputs.size(); ++i) {
+      const Port& port = program_.inputs[i];
+      const Buffer& given = values_[i].tensor;
+      const char* name = port.name.c_str();
+      if (port.dtype && given.dtype != port.dtype)
+        fail(JSPARSE_WRONG_TYPE, "the model needs %s of type %s, got %s", name, jsparse_dtype_name(port.dtype),
+             jsparse_dtype_name(given.dtype));
+      if (!port.shape.empty() && size_t(given.rank) != port.shape.size())
+        JS_REFUSE("the model needs %s with %zu axes, got %d", name, port.shape.size(), given.rank);
+      for (size_t axis = 0; axis < port.shape.size(); ++axis) {
+        const Json& length = port.shape[axis];
+        const auto is_same = [&](const auto& known) { return known.first == length.string; };
+        if (length.kind == Json::kText) named.emplace_back(length.string, given.shape[axis]);
+        const int64_t wanted = length.kind == Json::kText ? std::find_if(named.begin(), named.end(), is_same)->second
+                               : length                   ? int64_t(length.value)
+                                                          : given.shape[axis];
+        if (given.shape[axis] != wanted)
+          JS_REFUSE("the model needs axis %zu of %s to have length %lld, got %lld", axis, name, (long long)wanted,
+                    (long long)given.shape[axis]);
+      }
+    }
+  }
+
+  template <class T>
+  static T& required(const std::shared_ptr<T>& geometry, const char* kind) {
+    if (!geometry) JS_REFUSE("a step of the Program needs %s, and got another kind of value", kind);
+    return *geometry;
+  }
+
+  const Value& only(const Given& given) const {
+    if (given.values.size() != 1) JS_REFUSE("a step of the Program needs one value, got %zu", given.values.size());
+    return values_[given.values[0]];
+  }
+
+  Sites& sites_of(const Given& given) const { return required(only(given).sites, "sites"); }
+
+  const Groups& groups_of(const Value& value) const {
+    return value.points ? *value.points : required(value.sites, "sites").by_item(device_);
+  }
+
+  std::vector<double> reals(const Given& given) const {
+    std::vector<double> numbers;
+    for (const Number& number : given.numbers) {
+      const Value* value = number.counted < 0 ? nullptr : &values_[number.counted];
+      const int64_t count = !value         ? 1
+                            : number.items ? required(value->sites, "sites").items
+                            : value->sites ? value->sites->indices.rows()
+                                           : value->tensor.rows();
+      numbers.push_back(number.written * count);
+    }
+    return numbers;
+  }
+
+  // Unless `axes` is negative there are that many, or none if they are `optional`.
+  Numbers integers(const Given& given, int64_t least, int axes = -1, bool optional = false) const {
+    Numbers numbers;
+    for (double number : reals(given))
+      numbers.push_back(Json{Json::kNumber, number}.integer("an attribute", least, INT32_MAX));
+    if (axes >= 0 && numbers.size() != size_t(axes) && !(optional && numbers.empty()))
+      JS_REFUSE("a step of the Program needs %d numbers, got %zu", axes, numbers.size());
+    return numbers;
+  }
+
+  // From the three arguments after the first.
+  Taps taps_of(const Step& step, int axes, bool optional) const {
+    const Taps taps{integers(step.arguments[1], 1), integers(step.arguments[2], -INT32_MAX),
+                    integers(step.arguments[3], 1)};
+    taps.validate(optional && !taps.axes() ? 0 : axes);
+    return taps;
+  }
+
+  static Buffer reshaped(const Buffer& x, const Numbers& shape) {
+    int64_t count = 1;
+    bool sound = x.dtype && !shape.empty() && shape.size() <= JSPARSE_MAX_RANK;
+    for (int64_t length : shape) sound = sound && !__builtin_mul_overflow(count, length, &count);
+    if (!sound || count != x.numel())
+      JS_REFUSE("can't reshape %lld values to [%s]", (long long)x.numel(), listed(shape).c_str());
+    return x.viewed(shape);
+  }
+
+  void act(const Step& step) {
+    const std::vector<Given>& given = step.arguments;
+    const Value& source = only(given[0]);
+    Value* results = &values_[step.first_result];
+    switch (step.action) {
+      case Action::kReshape:
+        results->tensor = reshaped(source.tensor, integers(given[1], 0));
+        return;
+      case Action::kSites: {
+        const Numbers stride = integers(given[1], 1), bounds = integers(given[2], 1, stride.size(), true),
+                      declared = integers(given[3], 0, 1, true);
+        results->sites = std::make_shared<Sites>(
+            Sites::checked(device_, source.tensor, stride, bounds, declared.empty() ? source.batch_size : declared[0]));
+        return;
+      }
+      case Action::kVoxels: {
+        Buffer first;
+        Groups& points = *(results[1].points = std::make_shared<Groups>());
+        results[0].sites =
+            std::make_shared<Sites>(Sites::of_points(device_, source.tensor, reals(given[1]), points, first));
+        results[2].map = std::make_shared<RowMap>(first, source.tensor.rows());
+        return;
+      }
+      case Action::kDerive: {
+        Sites& finer = sites_of(given[0]);
+        const int axes = finer.axes();
+        results->sites = std::make_shared<Sites>(finer.derived(
+            device_, integers(given[4], 1, axes), taps_of(step, axes, true), integers(given[5], 1, axes, true)));
+        return;
+      }
+      case Action::kMap: {
+        Sites& read = sites_of(given[0]);
+        results->map =
+            std::make_shared<RowMap>(read.map_onto(device_, sites_of(given[4]), taps_of(step, read.axes(), false)));
+        return;
+      }
+      case Action::kInverse:
+        results->map = std::make_shared<RowMap>(required(source.map, "a map").inverse(device_));
+        return;
+      case Action::kCurve:
+        results->map = std::make_shared<RowMap>(
+            sites_of(given[0]).along_curve(device_, integers(given[1], 0), integers(given[2], 0, 1)[0]));
+        return;
+      default:
+        results->tensor = source.points ? source.points->indices : sites_of(given[0]).indices;
+        results->batch_size = source.points ? 0 : source.sites->items;
+    }
+  }
+
+  // `rows` are those of the step's first tensor, which the row numbers must be for.
+  Argument part_of(const Step& step, Part part, int64_t rows) const {
+    if (step.over < 0) return part == Part::kTargets ? Argument(rows) : Argument();
+    const Value& over = values_[step.over];
+    const auto fitting = [&](int64_t wanted) {
+      if (rows != wanted)
+        JS_REFUSE("%s needs one row per site, got %lld values and %lld sites", step.name.c_str(), (long long)rows,
+                  (long long)wanted);
+    };
+    if (part <= Part::kTargets) {
+      RowMap& map = required(over.map, "a map");
+      fitting(map.sources);
+      if (part == Part::kTargets) return map.targets();
+      if (part == Part::kEntries) return map.entries;
+      return part == Part::kPlan ? map.plan(device_) : map.pairs(device_);
+    }
+    const Groups& groups = groups_of(over);
+    fitting(step.name == "spread" ? groups.count : groups.indices.rows());
+    if (part == Part::kGroups) return required(over.points, "points").count;
+    if (part == Part::kStarts)
+      return step.name == "merge_points" ? groups.starts : groups.starts.viewed({groups.count + 1});
+    return part == Part::kOrder ? groups.order : groups.indices;
+  }
+
+  void call(const Step& step) {
+    std::vector<Argument> arguments(step.arguments.size());
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const Given& given = step.arguments[i];
+      if (given.part != Part::kNone) {
+        arguments[i] = part_of(step, given.part, only(step.arguments[0]).tensor.rows());
+        continue;
+      }
+      for (int value : given.values) arguments[i].tensors.push_back(values_[value].tensor);
+      arguments[i].numbers = reals(given);
+    }
+    Buffers made = run(device_, step.operation, arguments, step.results);
+    for (size_t i = 0; i < made.size(); ++i) values_[step.first_result + i].tensor = std::move(made[i]);
+  }
+
+  const Program& program_;
+  const Device device_;
+  std::vector<Value> values_;
+};
+
+}  // namespace jsparse::program

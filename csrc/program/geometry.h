@@ -1,0 +1,202 @@
+// Which rows meet: sets of sites, the tables between them, and the rows of each item.
+//
+// Kernels trust row numbers. All of them are made here, so no Program can hand a kernel a wrong one.
+#pragma once
+
+#include <optional>
+
+#include "program/window.h"
+
+namespace jsparse::program {
+
+// Each of the `count` groups has the rows order[starts[g] .. starts[g + 1]). The first column of `indices` is each
+// row's group. Groups are the items of a batch, or the voxels of some points.
+struct Groups {
+  Buffer indices, order, starts;
+  int64_t count = 0;
+};
+
+// entries[k][i] is the source row that target row i reads through tap k, or -1.
+class RowMap {
+ public:
+  const Buffer entries;
+  const int64_t sources;
+
+  RowMap(Buffer entries, int64_t sources, Taps taps = {}) : entries(entries), sources(sources), taps_(taps) {}
+
+  int64_t targets() const { return entries.shape[1]; }
+
+  RowMap inverse(const Device& device) const {
+    return {run(device, "invert", {entries, sources})[0], targets(), taps_};
+  }
+
+  const Buffers& pairs(const Device& device) {
+    if (pairs_.empty()) pairs_ = run(device, "pairs", {entries});
+    return pairs_;
+  }
+
+  // What the device's convolution kernel walks.
+  const Buffers& plan(const Device& device) {
+    if (!device.is_gpu()) return pairs(device);
+    if (tiles_.empty()) tiles_ = run(device, "tiles", {entries, uploaded(device, taps_.ranks(), {taps_.volume()})});
+    return tiles_;
+  }
+
+ private:
+  Taps taps_;
+  Buffers pairs_, tiles_;
+};
+
+// See sites/survey.h.
+struct Survey {
+  Box box;
+  int64_t repeated_row = -1, off_grid_row = -1;
+  bool grouped = true;
+  Buffer slots;
+
+  Survey(const Device& device, const Buffer& sites, const Numbers& stride, bool repeats)
+      : box(Box::of_nothing(sites.shape[1])) {
+    if (!sites.rows()) return;
+    const int width = sites.shape[1];
+    const Buffers made = run(device, "survey", {sites, stride, repeats});
+    const Numbers report = downloaded(device, made[0], made[0].numel());
+    for (int c = 0; c < width; ++c)
+      box.low[c] = int64_t(INT32_MAX) - uint32_t(report[c]),
+      box.high[c] = int64_t(INT32_MIN) + uint32_t(report[width + c]);
+    repeated_row = report[2 * width] - 1, off_grid_row = report[2 * width + 1] - 1, grouped = !report[2 * width + 2];
+    slots = made[1];
+  }
+
+  // A bad position leaves a mark in the batch column: see sites/site.h.
+  void check_items() const {
+    constexpr int64_t kNotFinite = INT32_MIN, kOutOfRange = kNotFinite + 1;
+    if (box.low[0] == kNotFinite) JS_REFUSE("positions must be finite, got NaN or infinity: drop those points first");
+    if (box.low[0] == kOutOfRange)
+      JS_REFUSE("coordinates out of range: voxel indices must fit int32. Centre the points, or use larger voxels.");
+    if (box.low[0] < 0)
+      JS_REFUSE("batch indices can't be negative, got %lld. Columns are batch, x, y, z in that order.",
+                (long long)box.low[0]);
+  }
+};
+
+class Sites {
+ public:
+  static constexpr int64_t kMostItems = 1 << 24;
+  const Buffer indices;
+  const Numbers stride;
+  const int64_t items;
+
+  // Checks a caller's sites, with one wait. A `batch_size` of zero is one more than the last item.
+  static Sites checked(const Device& device, const Buffer& given, const Numbers& stride, const Numbers& bounds,
+                       int64_t batch_size) {
+    const Buffer sites = run(device, "to_sites", {given, Numbers(stride.size(), 1)})[0];
+    const Survey survey(device, sites, stride, true);
+    const auto site = [&](int64_t row) {
+      return listed(downloaded(device, sites, sites.shape[1], row * sites.shape[1]));
+    };
+    const Box& box = survey.box;
+    survey.check_items();
+    if (survey.repeated_row >= 0)
+      JS_REFUSE("sites must be unique, but [%s] has a duplicate", site(survey.repeated_row).c_str());
+    if (survey.off_grid_row >= 0)
+      JS_REFUSE("coordinates must be multiples of the stride (%s), got [%s]. They stay in the finest units.",
+                listed(stride).c_str(), site(survey.off_grid_row).c_str());
+    if (batch_size && box.high[0] >= batch_size)
+      JS_REFUSE("batch_size is %lld, but the indices have item %lld", (long long)batch_size, (long long)box.high[0]);
+    for (size_t axis = 0; axis < bounds.size(); ++axis)
+      if (box.low[axis + 1] < 0 || box.high[axis + 1] >= bounds[axis] * stride[axis])
+        JS_REFUSE("sites from (%s) to (%s) don't fit the bounds (%s) at stride (%s)", listed(box.low, 1).c_str(),
+                  listed(box.high, 1).c_str(), listed(bounds).c_str(), listed(stride).c_str());
+    Sites made(sites, stride, batch_size ? batch_size : box.high[0] + 1, box);
+    made.grouped_ = survey.grouped, made.slots_ = survey.slots, made.measured_ = true;
+    return made;
+  }
+
+  // The sorted voxels of some points, with two waits. `points` gets those of each voxel, and `first` the first of each.
+  static Sites of_points(const Device& device, const Buffer& positions, const std::vector<double>& voxel_size,
+                         Groups& points, Buffer& first) {
+    const Numbers ones(voxel_size.size(), 1);
+    const Buffer sites = run(device, "to_sites", {positions, voxel_size})[0];
+    const Survey survey(device, sites, ones, false);
+    survey.check_items();
+    if (!sites.rows()) {
+      points = {sites.viewed({0, 1}), sites.viewed({0}), uploaded(device, {0}, {1})}, first = sites.viewed({1, 0});
+      return {sites, ones, 0, survey.box};
+    }
+    const KeyLayout keys(survey.box, ones);
+    const Buffers groups = run(device, "group_points", {sites, keys.low, keys.step, keys.bits});
+    points = {groups[3].viewed({sites.rows(), 1}), groups[1], groups[2], downloaded(device, groups[0], 1)[0]};
+    const Buffers voxels =
+        run(device, "describe_voxels", {points.order, points.starts, points.count, sites, sites.shape[1]});
+    first = voxels[1].viewed({1, points.count});
+    return {voxels[0], ones, survey.box.high[0] + 1, survey.box};
+  }
+
+  int axes() const { return stride.size(); }
+
+  // The output sites of a strided or generative layer, with one wait: see Box::coarsened.
+  Sites derived(const Device& device, const Numbers& step, const Taps& reach, const Numbers& bounds) {
+    const Box around = box(device).coarsened(step, reach, bounds);
+    if (!indices.rows() || around.is_empty())
+      return {Buffer({nullptr, JSPARSE_INT32}).viewed({0, axes() + 1}), step, items, Box::of_nothing(axes() + 1)};
+    const KeyLayout keys(around, step);
+    const Buffers found =
+        run(device, "downsample",
+            {indices, keys.low, keys.step, keys.bits, around.high, reach.size, reach.first, reach.spacing});
+    const int64_t count = downloaded(device, found[0], 1)[0];
+    return {run(device, "unpack_sites", {found[1], count, keys.low, keys.step, keys.bits})[0], step, items, around};
+  }
+
+  // The rows of this set in the window around each of the `centres`.
+  RowMap map_onto(const Device& device, const Sites& centres, const Taps& taps) {
+    const int64_t targets = centres.indices.rows();
+    if (!indices.rows() || !targets)
+      return {uploaded(device, std::vector<int32_t>(taps.volume() * targets, -1), {taps.volume(), targets}),
+              indices.rows(), taps};
+    if (!slots_.dtype) slots_ = run(device, "lookup", {indices})[0];
+    const Buffer offsets = uploaded(device, taps.offsets(), {taps.volume(), axes()});
+    const bool mirrored = this == &centres && taps.is_mirrored();
+    return {run(device, "neighbours", {indices, slots_, centres.indices, offsets, mirrored})[0], indices.rows(), taps};
+  }
+
+  // The rows by item, and within each along a curve that takes the axes in this `order`.
+  RowMap along_curve(const Device& device, const Numbers& order, bool hilbert) {
+    const int64_t cells = greater<int64_t>(box(device).span(stride), 1), levels = bit_width(cells - 1);
+    if (levels > KeyLayout::kBits / axes())
+      JS_REFUSE("the sites span %lld cells, and a curve covers %lld per axis", (long long)cells,
+                1LL << KeyLayout::kBits / axes());
+    return {run(device, "curve_order", {indices, items, stride, order, levels, hilbert})[0], indices.rows()};
+  }
+
+  const Groups& by_item(const Device& device) {
+    if (!by_item_) {
+      const Buffers ranges = run(device, "group_items", {indices, items, grouped_});
+      by_item_ = {indices, ranges[0], ranges[1], items};
+    }
+    return *by_item_;
+  }
+
+ private:
+  // A box that is carried from set to set can only grow. Past this many cells on an axis it is measured again.
+  static constexpr int64_t kLooseCells = 1 << 14;
+
+  Sites(Buffer indices, Numbers stride, int64_t items, Box box)
+      : indices(indices), stride(stride), items(items), box_(box) {
+    if (items > kMostItems)
+      JS_REFUSE("the batch has %lld items, and the limit is %lld: number the items from 0", (long long)items,
+                (long long)kMostItems);
+  }
+
+  const Box& box(const Device& device) {
+    if (!measured_ && box_.span(stride) - 1 > kLooseCells)
+      box_ = Survey(device, indices, Numbers(axes(), 1), false).box, measured_ = true;
+    return box_;
+  }
+
+  Box box_;
+  bool measured_ = false, grouped_ = true;
+  Buffer slots_;
+  std::optional<Groups> by_item_;
+};
+
+}  // namespace jsparse::program

@@ -1,0 +1,123 @@
+// The host's arithmetic on sites: where taps lie, and boxes around sets. It is that of jsparse/coords, in C++.
+#pragma once
+
+#include <numeric>
+
+#include "program/buffer.h"
+#include "program/json.h"
+
+namespace jsparse::program {
+
+inline std::string listed(const Numbers& numbers, size_t first = 0) {
+  std::string text;
+  for (size_t i = first; i < numbers.size(); ++i) text += (i > first ? ", " : "") + std::to_string(numbers[i]);
+  return text;
+}
+
+// On each axis, the window of a site p holds p + first + j * spacing for j < size.
+struct Taps {
+  static constexpr int64_t kMost = 1 << 15, kRanks = 32;
+  Numbers size, first, spacing;
+
+  int axes() const { return size.size(); }
+  int64_t last(int axis) const { return first[axis] + (size[axis] - 1) * spacing[axis]; }
+  int64_t volume() const { return std::accumulate(size.begin(), size.end(), int64_t(1), std::multiplies<>()); }
+
+  void validate(int wanted_axes) const {
+    if (axes() != wanted_axes || first.size() != size.size() || spacing.size() != size.size())
+      JS_REFUSE("a window needs a size, a first offset and a spacing for each of %d axes", wanted_axes);
+    for (int64_t axis = 0, taps = 1; axis < axes(); ++axis)
+      if (size[axis] < 1 || (taps *= size[axis]) > kMost || spacing[axis] < 1 || last(axis) > INT32_MAX)
+        JS_REFUSE("a window needs 1 to %lld taps, whose offsets fit int32", (long long)kMost);
+  }
+
+  bool is_mirrored() const {
+    bool mirrored = volume() % 2;
+    for (int axis = 0; axis < axes(); ++axis) mirrored = mirrored && first[axis] == -last(axis);
+    return mirrored;
+  }
+
+  // [taps][axes]. An odd number of taps runs x fastest, and an even number z fastest.
+  std::vector<int32_t> offsets() const {
+    const int64_t taps = volume();
+    std::vector<int32_t> table(taps * axes());
+    for (int64_t tap = 0; tap < taps; ++tap)
+      for (int64_t turn = 0, rest = tap; turn < axes(); ++turn) {
+        const int axis = taps % 2 ? turn : axes() - 1 - turn;
+        table[tap * axes() + axis] = first[axis] + rest % size[axis] * spacing[axis];
+        rest /= size[axis];
+      }
+    return table;
+  }
+
+  // For each tap a number below kRanks that grows with its distance from the centre, and so with its rarity.
+  std::vector<int32_t> ranks() const {
+    const std::vector<int32_t> table = offsets();
+    const int64_t taps = volume();
+    std::vector<std::pair<double, int>> by_distance;
+    for (int tap = 0; tap < taps; ++tap) {
+      double squares = 0;
+      for (int axis = 0; axis < axes(); ++axis)
+        squares += std::pow(table[tap * axes() + axis] / (1. * spacing[axis]), 2);
+      by_distance.emplace_back(squares, tap);
+    }
+    std::sort(by_distance.begin(), by_distance.end());
+    std::vector<int32_t> result(taps);
+    for (int place = 0; place < taps; ++place)
+      result[by_distance[place].second] = place * kRanks / greater(taps, kRanks);
+    return result;
+  }
+};
+
+// Inclusive limits of each column of some sites, the batch column first.
+struct Box {
+  Numbers low, high;
+
+  static Box of_nothing(int width) { return {Numbers(width, 0), Numbers(width, -1)}; }
+
+  bool is_empty() const { return !std::equal(low.begin(), low.end(), high.begin(), std::less_equal<>()); }
+
+  // The most cells of any axis.
+  int64_t span(const Numbers& stride) const {
+    int64_t cells = 0;
+    for (size_t axis = 0; axis < stride.size(); ++axis)
+      cells = greater(cells, (high[axis + 1] - low[axis + 1]) / stride[axis] + 1);
+    return cells;
+  }
+
+  // Around the multiples of `step` whose cell holds one of its sites, or whose window does if `reach` has axes.
+  Box coarsened(const Numbers& step, const Taps& reach, const Numbers& bounds) const {
+    Box box = *this;
+    for (size_t axis = 0; axis < step.size(); ++axis) {
+      int64_t &from = box.low[axis + 1], &to = box.high[axis + 1];
+      const int64_t size = step[axis];
+      if (reach.axes()) from += size - 1 - reach.last(axis), to -= reach.first[axis];
+      for (int64_t* corner : {&from, &to}) *corner -= (*corner % size + size) % size;
+      if (!bounds.empty()) from = greater<int64_t>(from, 0), to = lesser(to, (bounds[axis] - 1) * size);
+    }
+    return box;
+  }
+};
+
+// Packs a site into one key: column c takes bits[c] bits for (site[c] - low[c]) / step[c].
+struct KeyLayout {
+  static constexpr int kBits = 63;
+  Numbers low, step{1}, bits;
+
+  KeyLayout(const Box& box, const Numbers& stride) : low(box.low) {
+    step.insert(step.end(), stride.begin(), stride.end());
+    for (size_t c = 0; c < low.size(); ++c) {
+      if (low[c] < INT32_MIN || box.high[c] > INT32_MAX)
+        JS_REFUSE("coordinates out of range: output sites would reach from (%s) to (%s), beyond int32",
+                  listed(low, 1).c_str(), listed(box.high, 1).c_str());
+      bits.push_back(bit_width((box.high[c] - low[c]) / step[c]));
+    }
+    if (const int total = std::accumulate(bits.begin(), bits.end(), 0); total > kBits)
+      JS_REFUSE(
+          "coordinates out of range: the sites take %d bits and the limit is %d. Use larger voxels, or centre "
+          "each item.",
+          total, kBits);
+  }
+};
+
+}  // namespace jsparse::program

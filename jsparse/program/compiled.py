@@ -1,0 +1,180 @@
+"""`jsparse.compile`."""
+
+from __future__ import annotations
+
+import linecache
+import threading
+import warnings
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, NamedTuple
+
+from jsparse.ops.autograd import tracks_gradients
+from jsparse.program.arguments import Arguments
+from jsparse.program.recording import Recording
+from jsparse.program.runner import Runner
+from jsparse.program.steps import Unrecordable
+from jsparse.program.watch import Watch
+from jsparse.runtime import scopes
+import jittor as jt
+from jittor import nn
+
+_KEPT_RECORDINGS = 8
+_MOST_MISSES = 16  # calls in a row that each need a new recording
+
+
+def explanation(failure: Unrecordable) -> str:
+    if failure.place is None:
+        return str(failure)
+    file, line = failure.place
+    return f"{failure}\n  {file}, line {line}: {linecache.getline(file, line).strip()}"
+
+
+class _Entry(NamedTuple):
+    key: tuple[Any, ...]
+    watch: Watch
+    runner: Runner | None  # or the call runs eagerly
+    frozen: list[bool]
+
+    def serves(self, key: tuple[Any, ...]) -> bool:
+        same = key == self.key and self.watch.is_unchanged()
+        return same and (self.runner is None or _frozen(self.runner) == self.frozen)
+
+
+def _frozen(runner: Runner) -> list[bool]:
+    return list(map(jt.Var.is_stop_grad, runner.vars)) if tracks_gradients() else []
+
+
+class _Recordings:
+    """Those of one model, the last used first."""
+
+    def __init__(self, model: nn.Module, strict: bool) -> None:
+        self.model, self.strict = model, strict
+        self._entries: list[_Entry] = []
+        self._misses = 0
+        self._warned: set[tuple[str, int] | None] = set()
+        self._lock = threading.RLock()
+
+    def _refuse(self, failure: Unrecordable) -> None:
+        if self.strict:
+            raise RuntimeError(
+                f"{type(self.model).__name__} can't be compiled: {explanation(failure)}"
+            ) from failure.__cause__
+        if failure.place not in self._warned:
+            self._warned.add(failure.place)
+            warnings.warn(f"{type(self.model).__name__} runs uncompiled: {explanation(failure)}", RuntimeWarning, 5)
+
+    def _runner(self, arguments: Arguments) -> Runner | None:
+        key = arguments.signature, scopes.current(), tracks_gradients(), jt.flags.use_cuda, jt.flags.amp_reg
+        for place, entry in enumerate(self._entries):
+            if entry.serves(key):
+                self._entries.insert(0, self._entries.pop(place))
+                self._misses = 0
+                return entry.runner
+        self._misses += 1
+        if self._misses > _MOST_MISSES:
+            self._entries.clear()
+            if self._warned:
+                return None
+            raise Unrecordable(
+                "a plain argument, an attribute or a global that it reads changes at every call: make that a Var"
+            )
+        try:
+            runner = Runner(Recording(self.model, arguments))
+        except Unrecordable as failure:
+            self._refuse(failure)
+            runner = None
+        self._entries[_KEPT_RECORDINGS - 1 :] = []
+        self._entries.insert(0, _Entry(key, Watch(self.model), runner, _frozen(runner) if runner else []))
+        return runner
+
+    def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if scopes.current().recorder:
+            return self.model(*args, **kwargs)
+        try:
+            arguments = Arguments((args, kwargs))
+            with self._lock:
+                runner = self._runner(arguments)
+        except Unrecordable as failure:
+            self._refuse(failure)
+            runner = None
+        if runner is None:
+            return self.model(*args, **kwargs)
+        try:
+            return runner(arguments)
+        except (TypeError, ValueError):
+            if runner.fits_parameters():
+                raise
+        with self._lock:
+            self._entries.clear()
+        return self.call(args, kwargs)
+
+
+class Compiled(nn.Module):
+    """What `jsparse.compile` returns. Calling it runs a Program, and all else goes to the model."""
+
+    _recordings: _Recordings
+
+    def __init__(self, model: nn.Module, strict: bool) -> None:
+        vars(self)["_recordings"] = _Recordings(model, strict)
+
+    @property
+    def _uncompiled(self) -> nn.Module:
+        return self._recordings.model
+
+    def execute(self, *args: Any, **kwargs: Any) -> Any:
+        return self._recordings.call(args, kwargs)
+
+    __call__ = execute
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._uncompiled, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        setattr(self._uncompiled, name, value)
+
+    def __delattr__(self, name: str) -> None:
+        delattr(self._uncompiled, name)
+
+    def __getitem__(self, key: Any) -> Any:
+        return self._uncompiled[key]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Compiled, (self._uncompiled, self._recordings.strict)
+
+    def __repr__(self) -> str:
+        return f"compiled {self._uncompiled!r}"
+
+
+def _passed_on(name: str) -> Callable[..., Any]:
+    def method(self: Compiled, *args: Any, **kwargs: Any) -> Any:
+        result = getattr(self._uncompiled, name)(*args, **kwargs)
+        return self if result is self._uncompiled else result
+
+    return method
+
+
+for _name, _method in vars(nn.Module).items():
+    if isinstance(_method, FunctionType) and not _name.startswith("_") and _name != "execute":
+        setattr(Compiled, _name, _passed_on(_name))
+
+
+def compile(model: nn.Module, strict: bool = False) -> nn.Module:
+    """A module that runs `model` as one Program, with no Python between its layers, to infer and to train.
+
+    It shares the model's parameters, state dict and mode. The first call records the network, and later ones take any
+    number of rows and items. What can't be recorded runs as it is, with a warning that names the line.
+    docs/deploy.md lists what can.
+
+    Args:
+        model: takes and returns sparse tensors and Vars, alone or in lists, tuples and dicts.
+        strict: raise a `RuntimeError` instead of that warning.
+
+    >>> import jsparse, jsparse.nn as spnn
+    >>> fast = compile(nn.Sequential(spnn.Conv3d(1, 8, 2, 2), spnn.BatchNorm(8), spnn.ReLU()), strict=True)
+    >>> fast(jsparse.SparseTensor([1.0, 2.0, 3.0], [[0, 0, 0], [1, 0, 0], [2, 0, 0]]))
+    SparseTensor(2 sites, 8 channels of float32, stride=(2, 2, 2), batch_size=1)
+    """
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"compile takes a Module, got {type(model).__name__}")
+    return Compiled(model._uncompiled if isinstance(model, Compiled) else model, bool(strict))

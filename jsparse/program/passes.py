@@ -1,0 +1,77 @@
+"""Rewrites of a Program's steps. Each takes the steps and the values that must remain, and gives new steps."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jsparse.ops.records import Combination
+from jsparse.program.steps import Step, Value
+
+# A convolution's epilogue applies these in this order.
+_EPILOGUE = ("mean", "residual", "slope")
+
+
+def drop_unused(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
+    wanted, left = {output.final for output in outputs}, []
+    for step in reversed(steps):
+        if not wanted.isdisjoint(step.results):
+            wanted.update(step.reads())
+            left.append(step)
+    return left[::-1]
+
+
+def _as_epilogue(step: Step, y: Value, uses: Counter[Value]) -> dict[str, list] | None:
+    """The arguments with which the convolution that made `y` would do `step` too."""
+    args = step.args
+    if step.op == "gate" and args["x"][0].final is y is args["signs"][0].final and 0 <= step.number("slope", 1) < 1:
+        return {"slope": args["slope"]}
+    if step.op == "combine" and step.number("kind", 0) == Combination.ADD:
+        others = [value for value in args["x"] + args["other"] if value.final is not y]
+        return {"residual": others} if others else None
+    if step.op == "norm" and step.number("fixed", 0) and not any(uses[other] for other in step.results[1:]):
+        if args["x"][0].final is y and not any(value.final is y for value in args.get("residual", ())):
+            taken = ("mean", "variance", "gamma", "beta", "eps", "residual", "slope")
+            return {name: args[name] for name in taken if name in args}
+    return None
+
+
+def _stages(args: dict[str, list]) -> list[int]:
+    return [stage for stage, name in enumerate(_EPILOGUE) if args.get(name, [1]) != [1]]
+
+
+def fuse_epilogues(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
+    """Has a convolution apply the fixed norm, the sum and the activation that alone read its result.
+
+    In a backward pass this adds a branch's gradient within the kernel that makes the other.
+    """
+    uses = Counter([*(value for step in steps for value in set(step.reads())), *(value.final for value in outputs)])
+    placed: dict[Step, None] = {}
+    convolutions: dict[Value, Step] = {}
+    for step in steps:
+        for y in step.reads():
+            conv = convolutions.get(y) if uses[y] == 1 else None
+            more = conv and _as_epilogue(step, y, uses)
+            if conv and more and max(_stages(conv.args), default=-1) < min(_stages(more)):
+                del placed[conv]
+                step = replace(
+                    conv, args={**conv.args, **more}, results=step.results[:1], layers=conv.layers + step.layers
+                )
+                break
+        placed[step] = None
+        if step.op == "conv":
+            convolutions[step.results[0]] = step
+    return list(placed)
+
+
+def sites_first(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
+    """Each new set of sites costs a wait. Made before any features are queued, they leave a GPU no gaps later."""
+    sets = [result for step in steps if step.op in ("sites", "voxels", "derive") for result in step.results]
+    return list(dict.fromkeys([*drop_unused(steps, sets), *steps]))
+
+
+def optimized(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
+    for rewrite in (drop_unused, fuse_epilogues, sites_first):
+        steps = rewrite(steps, outputs)
+    return list(steps)

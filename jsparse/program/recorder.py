@@ -1,0 +1,260 @@
+"""Notes the operations that a network calls on stand-ins, and the functions that give their gradients."""
+
+from __future__ import annotations
+
+import ctypes
+import itertools
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from jsparse.coords.site_index import Bounds
+from jsparse.ops.arithmetic import combine
+from jsparse.ops.autograd import Backward, attach
+from jsparse.ops.dtypes import HALVES, cast
+from jsparse.ops.records import POOLINGS, Combination
+from jsparse.ops.select import take
+from jsparse.program.sites import RecordedGroups, RecordedIndex, RecordedMap
+from jsparse.program.stand_in import Part, StandIn, sample
+from jsparse.program.steps import Count, Step, Unrecordable, Value, to_json
+from jsparse.runtime import graph, scopes
+from jsparse.runtime.arrays import to_var
+from jsparse.runtime.library import registry
+import jittor as jt
+
+# Shapes are inferred with a prime above this in place of each count, by which it is then recognized.
+_LEAST_SAMPLE = 100_000
+_MOST_OUTPUTS = 1024
+
+# The counts that come with a step's geometry, and so are left out of its arguments.
+_IMPLIED = ("targets", "voxels")
+
+
+class Node(NamedTuple):
+    """`backward` maps the gradients of the results to those of the inputs. If it is None, one passes through."""
+
+    results: Sequence[StandIn]
+    inputs: Sequence[StandIn | None]
+    backward: Backward | None
+
+
+@dataclass(eq=False)
+class Stretch:
+    """What one call of a backend's function recorded, so that a pass can replace it. Others have no `function`."""
+
+    function: str | None = None
+    arguments: tuple[Any, ...] = ()
+    result: Any = None
+    steps: list[Step] = field(default_factory=list)
+    nodes: list[Node] = field(default_factory=list)
+
+
+@cache
+def _signature(name: str) -> tuple[ctypes.c_void_p, dict[str, int]]:
+    """An operation's handle, and the role of each parameter. The executor says whether a Program may call it."""
+    handle, parameters = registry.load().find(name)
+    try:
+        graph.runnable(to_json([], [Step(name, {}, [Value()])], []))
+    except ValueError:
+        raise Unrecordable(f"it needs the operation {name}, which has no recorded form") from None
+    return handle, {key: role for key, role in parameters if role != registry.OUTPUT}
+
+
+def _as_list(argument: Any) -> list[Any]:
+    return [] if argument is None else list(argument) if isinstance(argument, (list, tuple)) else [argument]
+
+
+def _number(number: Any) -> Any:
+    if isinstance(number, Count):
+        return number
+    if not math.isfinite(number):
+        raise Unrecordable(f"it computes with the number {number}")
+    return int(number) if isinstance(number, int) else float(number)
+
+
+class Recorder:
+    def __init__(self, layer_of_caller: Callable[[], list[str]] = list) -> None:
+        self.stretches = [Stretch()]
+        self.constants: dict[Value, jt.Var] = {}
+        self.counts: dict[int, Count] = {}  # by their samples
+        self.seed = StandIn(Value(), "float32", (2,))  # of each run's random numbers
+        self.series = itertools.count()  # of those numbers
+        self.literals: dict[int, jt.Var] = {}  # the Vars that the network made from numbers, by their ids
+        self._layer_of_caller = layer_of_caller
+        self._forward = self.stretches
+        self._voxel_sets: set[RecordedIndex] = set()  # which need no second check
+        self._samples = (n for n in itertools.count(_LEAST_SAMPLE) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with scopes.under(scopes.current()._replace(backend="recording", recorder=self)), graph.diverted(self):
+            yield
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for stretch in self.stretches for step in stretch.steps]
+
+    @contextmanager
+    def stretch(self, function: str | None, *arguments: Any) -> Iterator[Stretch]:
+        self.stretches.append(Stretch(function, arguments))
+        yield self.stretches[-1]
+        self.stretches.append(Stretch())
+
+    def new_count(self, owner: Value, kind: str) -> Count:
+        number = next(self._samples)
+        return self.counts.setdefault(number, Count(owner, kind, number))
+
+    def product(self, lengths: Sequence[int | Count], divisor: int = 1) -> int | Count:
+        counts = [length for length in lengths if isinstance(length, Count)]
+        factor = math.prod(length.times if isinstance(length, Count) else length for length in lengths)
+        if len(counts) > 1 or factor % divisor:
+            raise Unrecordable("its shapes fit only some numbers of rows")
+        if not (counts and factor):
+            return factor // divisor
+        count, times = counts[0], factor // divisor
+        number = count.sample // count.times * times
+        return self.counts.setdefault(number, Count(count.owner, count.kind, number, times))
+
+    def constant(self, array: np.ndarray | jt.Var) -> StandIn:
+        var, value = to_var(array), Value()
+        self.constants[value] = var
+        return StandIn(value, str(var.dtype), tuple(var.shape))
+
+    def known(self, var: Any) -> StandIn:
+        if issubclass(type(var), StandIn):
+            return var
+        if isinstance(var, np.ndarray) or (isinstance(var, jt.Var) and var.id in self.literals):
+            return self.constant(var)
+        raise Unrecordable("it uses a Var that is neither an argument nor an attribute of a module")
+
+    def step(self, op: str, results: int = 1, over: Value | None = None, **given: Any) -> list[Value]:
+        args = {
+            name: [each if isinstance(each, Value) else _number(each) for each in _as_list(argument)]
+            for name, argument in given.items()
+            if _as_list(argument)
+        }
+        self.stretches[-1].steps.append(
+            Step(op, args, [Value() for _ in range(results)], over, self._layer_of_caller())
+        )
+        return self.stretches[-1].steps[-1].results
+
+    def geometry(self, op: str, results: int = 1, **given: Any) -> list[Value]:
+        """A step that is made once and shared. One that a backward pass asks for therefore ends the forward one."""
+        made = self.step(op, results, **given)
+        self._forward[-1].steps.append(self.stretches[-1].steps.pop())
+        return made
+
+    def _infer(self, name: str, arguments: Mapping[str, list[Any]]) -> Sequence[registry.Tensor]:
+        library, (handle, roles) = registry.load(), _signature(name)
+        given = (registry.Argument * len(roles))()
+        for argument, (key, role) in zip(given, roles.items()):
+            entries = arguments[key]
+            argument.count = len(entries)
+            if role == registry.INPUT:
+                tensors = (library.tensor(str(var.dtype), [*map(sample, var.shape)]) for var in entries)
+                argument.tensors = (registry.Tensor * len(entries))(*tensors)
+            else:
+                argument.numbers = (ctypes.c_double * len(entries))(*map(sample, entries))
+        outputs = (registry.Tensor * _MOST_OUTPUTS)()
+        call = registry.Call(handle, jt.flags.use_cuda, given, len(given), outputs, len(outputs))
+        library.check(library.c.jsparse_infer(ctypes.byref(call)))
+        return outputs[: call.output_count]
+
+    # What `graph.diverted` calls.
+
+    def call(self, name: str, positional: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
+        roles = _signature(name)[1]
+        given = {**dict(zip(roles, positional)), **keywords}
+        arguments = {key: _as_list(given.get(key)) for key in roles}
+        args, over = {}, None
+        for key, entries in arguments.items():
+            if roles[key] != registry.INPUT:
+                args.update({} if key in _IMPLIED else {key: entries})
+                continue
+            entries[:] = map(self.known, entries)
+            if entries and type(entries[0]) is Part:
+                over = entries[0].value
+            else:
+                args[key] = [var.value for var in entries]
+        outputs, dtypes = self._infer(name, arguments), registry.load().dtypes
+        return [
+            StandIn(value, dtypes[made.dtype], tuple(self.counts.get(n, n) for n in made.shape[: made.rank]))
+            if made.dtype
+            else None
+            for value, made in zip(self.step(name, len(outputs), over, **args), outputs)
+        ]
+
+    def attach_all(
+        self, results: Sequence[StandIn], inputs: Sequence[Any], backward: Backward | None
+    ) -> Sequence[StandIn]:
+        wanted = [var if type(var) is StandIn and var.takes_gradient else None for var in inputs]
+        if all(var is None for var in wanted):
+            return results
+        outputs = [StandIn(result.value, str(result.dtype), result.shape, True) for result in results]
+        self.stretches[-1].nodes.append(Node(outputs, wanted, backward))
+        return outputs
+
+    def pin(self, var: Any) -> Any:
+        """Only what takes no gradient can be updated."""
+        return var if var is None or self.known(var).takes_gradient else self.known(var).detach()
+
+    # What `CoordSet` and `SparseTensor` call.
+
+    def index(self, positions: Any, stride: tuple[int, ...], batch_size: int | None, bounds: Bounds) -> RecordedIndex:
+        positions = self.known(positions)
+        known, rows = positions.geometry, positions.shape[0]
+        if known in self._voxel_sets and (stride, bounds, batch_size) == (known.stride, None, None):
+            return known
+        if not isinstance(rows, Count):
+            raise Unrecordable("it uses sites that aren't among the network's arguments")
+        [value] = self.step("sites", positions=positions.value, stride=stride, bounds=bounds, batch_size=batch_size)
+        return RecordedIndex(self, value, stride, bounds, rows)
+
+    def voxelize(
+        self, values: Any, positions: Any, voxel_size: tuple[float, ...], mode: str
+    ) -> tuple[StandIn, StandIn, StandIn]:
+        """The merged values, the sites, and each point's row."""
+        values, positions = self.known(values), self.known(positions)
+        if not values.dtype.is_float() or not isinstance(rows := positions.shape[0], Count):
+            raise Unrecordable("it quantizes integer values, or points that aren't among the network's arguments")
+        sites, groups, firsts = self.step("voxels", 3, positions=positions.value, voxel_size=voxel_size)
+        index = RecordedIndex(self, sites, (1,) * len(voxel_size), None)
+        points, dtype = RecordedGroups(groups, rows, index.rows), str(values.dtype)
+        [column] = self.step("indices", of=groups)
+        inverse = StandIn(self.step("reshape", x=column, shape=[rows])[0], "int32", (rows,))
+        inverse.geometry, indices = points, index.copy()
+        self._voxel_sets.add(index)
+        if mode == "sample":
+            return take(values, RecordedMap(self, firsts, 1, rows, index.rows)), indices, inverse
+        wide, mean = cast(values, "float32" if dtype in HALVES else dtype), mode == "average"
+        [merged] = self.call(
+            "merge_points", (wide, Part(groups, rows.sample), Part(groups, rows.sample + 1), index.rows, mean), {}
+        )
+        spreading = rows, points.indices, POOLINGS["mean" if mean else "sum"], points.ranges()[1]
+        return (
+            cast(attach(merged, (wide,), lambda dy: self.call("spread", (dy, *spreading), {})), dtype),
+            indices,
+            inverse,
+        )
+
+    def backward(self, gradients: Mapping[StandIn, StandIn]) -> tuple[list[Step], dict[StandIn, StandIn]]:
+        """The steps that take the `gradients` of some results back, and the gradient of all else that they reach."""
+        found, self.stretches = dict(gradients), [Stretch()]
+        try:
+            with graph.untracked():
+                for results, inputs, backward in [node for stretch in self._forward for node in stretch.nodes][::-1]:
+                    given = [found.pop(result, None) if result.takes_gradient else None for result in results]
+                    if all(dy is None for dy in given):
+                        continue
+                    for var, dx in zip(inputs, given if backward is None else backward(*given)):
+                        if var is not None:
+                            dx = cast(dx, str(var.dtype))
+                            found[var] = combine(found[var], dx, Combination.ADD) if var in found else dx
+            return self.steps, found
+        finally:
+            self.stretches = self._forward

@@ -1,0 +1,210 @@
+"""One recording of a network: its steps, and how they connect to the caller's Vars and sets of sites."""
+
+from __future__ import annotations
+
+import random
+import sys
+import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
+from types import FrameType
+from typing import Any
+
+import numpy as np
+
+from jsparse.coords.coord_set import CoordSet
+from jsparse.program.arguments import Arguments, mapped
+from jsparse.program.backend import fuse_norms
+from jsparse.program.recorder import Recorder
+from jsparse.program.sites import RecordedIndex
+from jsparse.program.stand_in import StandIn
+from jsparse.program.steps import Count, Unrecordable, Value
+from jsparse.program.twin import Twin
+from jsparse.program.watch import Watch, is_library
+from jsparse.program.wrapping import jittor_wrapped
+from jsparse.runtime import graph, scopes
+from jsparse.runtime.jittor_internals import HOOKS
+from jsparse.tensor import SparseTensor
+import jittor as jt
+from jittor import nn
+
+
+def _definition(function: Any) -> tuple[str, int] | None:
+    code = getattr(function, "__code__", None)
+    return (code.co_filename, code.co_firstlineno) if code and not is_library(function.__module__) else None
+
+
+def _random_states() -> bytes:
+    return repr((random.getstate(), np.random.get_state()[1].tobytes(), np.random.get_state()[2:])).encode()
+
+
+def _check_settings() -> None:
+    if graph.BINDING != "direct":
+        raise Unrecordable("Programs need the direct binding, which JSPARSE_BINDING or this Jittor rules out")
+    if scopes.current().backend != "native":
+        raise Unrecordable("it runs on meta-operators")
+    if jt.flags.amp_reg:
+        raise Unrecordable("Jittor's own mixed precision is on: use jsparse.autocast")
+
+
+@contextmanager
+def _naming_the_line(model: nn.Module) -> Iterator[None]:
+    """Any failure makes a network unrecordable. If it is a real error, an eager run will raise it again."""
+    try:
+        yield
+    except (Exception, Unrecordable) as error:
+        frames = [
+            (frame, line)
+            for frame, line in traceback.walk_tb(error.__traceback__)
+            if frame.f_globals.get("__name__") != "contextlib"
+        ]
+        users = [
+            (frame.f_code.co_filename, line)
+            for frame, line in frames
+            if not is_library(frame.f_globals.get("__name__"))
+        ]
+        place = getattr(error, "place", None) or (users[-1] if users else _definition(type(model).execute))
+        reason = str(error)
+        if not isinstance(error, Unrecordable):
+            reason = f"it can't be recorded ({type(error).__name__}: {reason.strip().partition(chr(10))[0][:200]})"
+        raise Unrecordable(reason, place or (frames[-1][0].f_code.co_filename, frames[-1][1])) from error
+
+
+class Recording:
+    """Calls a twin of `model` on stand-ins for the arguments `(args, kwargs)`, or raises `Unrecordable`.
+
+    With `evaluating`, the twin is in evaluation mode. With `naming`, each step lists the layers whose work it does.
+    """
+
+    def __init__(self, model: nn.Module, arguments: Arguments, evaluating: bool = False, naming: bool = False) -> None:
+        self.recorder = Recorder(self._layer_of_caller if naming else list)
+        self.parameters: list[tuple[str, jt.Var, StandIn]] = []
+        self._counts: dict[int, Count] = {}
+        with _naming_the_line(model):
+            _check_settings()
+            self._twin = Twin(model, self._parameter)
+            for module in self._twin.modules:
+                self._prepare(module, evaluating)
+            with self.active():
+                self._record(arguments)
+
+    @contextmanager
+    def active(self) -> Iterator[None]:
+        with jittor_wrapped(), self.recorder.active():
+            yield
+
+    def _layer_of_caller(self) -> list[str]:
+        frame: FrameType | None = sys._getframe()
+        while frame and id(frame.f_locals.get("self")) not in self._twin.names:
+            frame = frame.f_back
+        return [self._twin.names[id(frame.f_locals["self"])]] if frame else []
+
+    def _prepare(self, module: nn.Module, evaluating: bool) -> None:
+        for hook in (vars(module)[name] for name in HOOKS if name in vars(module)):
+            name = self._twin.names[id(module)] or "the model"
+            raise Unrecordable(f"{name} has a hook", _definition(next(iter(getattr(hook, "hooks", {}).values()), hook)))
+        if evaluating:
+            vars(module)["is_train"] = False
+
+    def _given(self, var: jt.Var, value: Value, shape: tuple[Any, ...]) -> StandIn:
+        stand_in = StandIn(value, str(var.dtype), shape, var.dtype.is_float() and not var.is_stop_grad())
+        stand_in.given = True
+        return stand_in
+
+    def _parameter(self, var: jt.Var, name: str) -> StandIn:
+        self.parameters.append((name, var, self._given(var, Value(), tuple(var.shape))))
+        return self.parameters[-1][2]
+
+    def _rows(self, length: int, owner: Value) -> Count:
+        """Arguments with as many rows share a count."""
+        if length not in self._counts:
+            self._counts[length] = self.recorder.new_count(owner, "rows")
+        return self._counts[length]
+
+    def _stand_ins(self, arguments: Arguments) -> Any:
+        self.positions = [Value() for _ in arguments.indexes]  # the inputs from which the sets are made
+        self.indexes = []
+        for index, positions in zip(arguments.indexes, self.positions):
+            [value] = self.recorder.step("sites", positions=positions, stride=index.stride, bounds=index.bounds)
+            self.indexes.append(
+                RecordedIndex(self.recorder, value, index.stride, index.bounds, self._rows(index.rows, value))
+            )
+        self.inputs = []
+        for var in arguments.vars:
+            value, (rows, *others) = Value(), var.shape
+            self.inputs.append(
+                self._given(var, value, (self._rows(rows, value) if arguments.has_rows(var) else rows, *others))
+            )
+        self.sets: list[CoordSet] = []
+        for coords in arguments.sets:
+            parent = None if coords.parent is None else self.sets[arguments.place(coords.parent, arguments.sets)]
+            self.sets.append(CoordSet.over(self.indexes[arguments.place(coords.index, arguments.indexes)], parent))  # type: ignore[arg-type]
+        self.tensors: list[SparseTensor] = []
+
+        def replaced(leaf: Any) -> Any:
+            if isinstance(leaf, SparseTensor):
+                self.tensors.append(tensor := leaf.replace(leaf.values))
+                tensor._features, tensor._coords = replaced(leaf.values), replaced(leaf.coords)
+                tensor._inverse = None if leaf._inverse is None else _Unread()
+                return tensor
+            if isinstance(leaf, CoordSet):
+                return self.sets[arguments.place(leaf, arguments.sets)]
+            return self.inputs[arguments.place(leaf, arguments.vars)]
+
+        return mapped(arguments.nest, replaced)
+
+    def _record(self, arguments: Arguments) -> None:
+        args, kwargs = self._stand_ins(arguments)
+        # Updates replace the values of stand-ins, so the first are noted here.
+        self.sources = {var: var.value for var in (*self.inputs, *(var for *_, var in self.parameters))}
+        given = [(tensor.values, tensor.coords) for tensor in self.tensors]
+        watch, states = Watch((self._twin.model, args, kwargs)), _random_states()
+        try:
+            self.returned = self._twin.model(*args, **kwargs)
+            changes = not watch.is_unchanged()
+        finally:
+            watch.restore()
+        if changes or any(
+            tensor.values is not values or tensor.coords is not coords
+            for tensor, (values, coords) in zip(self.tensors, given)
+        ):
+            raise Unrecordable(
+                "it changes an attribute, a global or one of its arguments, which a Program wouldn't repeat"
+            )
+        if _random_states() != states:
+            raise Unrecordable("it draws random numbers in Python, which a Program wouldn't repeat")
+        self.updates = [
+            (var, stand_in) for _, var, stand_in in self.parameters if stand_in.value is not self.sources[stand_in]
+        ]
+        if any(var.value is not self.sources[var] for var in self.inputs):
+            raise Unrecordable("it replaces one of its arguments in place")
+        self.results: dict[StandIn, None] = {}
+        self.made: dict[RecordedIndex, None] = {}  # the new sets among the results, and their ancestors
+        mapped(self.returned, self._note_result)
+        fuse_norms(self.recorder, [var.value for var in (*self.results, *(new for _, new in self.updates))])
+
+    def _note_result(self, leaf: Any) -> None:
+        if isinstance(leaf, SparseTensor):
+            if isinstance(leaf._inverse, _Unread):
+                raise Unrecordable("it returns its quantized argument")
+            mapped([leaf._checked_values(), leaf.coords, leaf._inverse], self._note_result)
+        elif isinstance(leaf, CoordSet):
+            for index in (coords.index for coords in leaf.lineage()):
+                if not isinstance(index, RecordedIndex):
+                    raise Unrecordable("it returns sites that aren't among the network's arguments")
+                if index not in self.indexes:
+                    self.made[index] = self.results[index.array] = None
+        elif type(leaf) is StandIn:
+            self.results[leaf] = None
+        else:
+            raise Unrecordable("it returns a Var that doesn't come from its arguments or its parameters")
+
+
+class _Unread(StandIn):
+    """For the `inverse_mapping` of an argument, which no step can use."""
+
+    def __init__(self) -> None:
+        pass
+
+    def __getattr__(self, name: str) -> Any:
+        raise Unrecordable("it uses the inverse_mapping of an argument: quantize inside the network")

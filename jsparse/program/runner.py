@@ -1,0 +1,162 @@
+"""Runs a recording's Programs on Vars, as one node of Jittor's graph."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+from jsparse.coords.coord_set import CoordSet
+from jsparse.coords.site_index import SiteIndex
+from jsparse.ops.autograd import attach_all, pin, tracks_gradients
+from jsparse.program import passes
+from jsparse.program.arguments import Arguments, mapped
+from jsparse.program.recording import Recording
+from jsparse.program.stand_in import StandIn
+from jsparse.program.steps import Count, Step, Value, needed, to_json
+from jsparse.runtime import graph, scopes
+from jsparse.runtime.library import kernels
+from jsparse.tensor import SparseTensor
+import jittor as jt
+
+
+def port(name: str, var: StandIn) -> dict[str, Any]:
+    """Axes that share a count get one name, and so must have one length."""
+    shape = [f"n{length.sample}" if isinstance(length, Count) else length for length in var.shape]
+    return {"name": name, "dtype": str(var.dtype), "shape": shape}
+
+
+class _Program(NamedTuple):
+    inputs: list[Value]
+    outputs: list[Value]
+    function: Callable[[Sequence[Any]], list[Any]]
+
+    def __call__(self, known: dict[Value, Any]) -> dict[Value, Any]:
+        with kernels.provided():
+            return dict(zip(self.outputs, self.function([known[value] for value in self.inputs])))
+
+
+def _program(
+    steps: Sequence[Step], results: Sequence[Value], kept: Sequence[Value] = (), ports: Any = None
+) -> _Program:
+    outputs = [*results, *kept]
+    steps = passes.optimized(steps, outputs)
+    inputs = needed(steps, outputs)
+    described = [(value, (ports or {}).get(value, {"name": "a value"})) for value in inputs]
+    return _Program(
+        inputs, outputs, graph.runnable(to_json(described, steps, [("a result", value) for value in results], kept))
+    )
+
+
+class Runner:
+    def __init__(self, recording: Recording) -> None:
+        self._recording, self._settings = recording, scopes.current()
+        self.vars = [var for _, var, _ in recording.parameters]
+        self._stand_ins = [*recording.inputs, *(var for *_, var in recording.parameters)]
+        self._sources = [recording.sources[var] for var in self._stand_ins]
+        self._differentiable = [var for var in recording.results if var.takes_gradient and tracks_gradients()]
+        self._backward: dict[tuple[bool, ...], tuple[_Program, list[Value], list[Value | None]]] = {}
+
+        returned = (*recording.results, *(new for _, new in recording.updates))
+        results = list(dict.fromkeys(var.value.final for var in returned))
+        self._saved, self._trained = [], []  # what the backward pass reads, and the places of what it reaches
+        if self._differentiable:
+            steps, seeds, found = self._record_backward((True,) * len(self._differentiable))
+            self._trained = [place for place, var in enumerate(self._stand_ins) if var in found]
+            gradients = [found[self._stand_ins[place]].value for place in self._trained]
+            # A pass from fewer results may need any count, to fill in zeros.
+            counted = [count.owner for count in recording.recorder.counts.values()]
+            live = {
+                made
+                for step in passes.drop_unused(recording.recorder.steps, results)
+                for made in (*step.results, *step.reads())
+            }
+            read = needed(passes.drop_unused(steps, gradients), [*gradients, *live.intersection(counted)])
+            self._saved = [value for value in read if value not in seeds and value not in recording.recorder.constants]
+        made = {result for step in recording.recorder.steps for result in step.results}
+        kept = [value for value in self._saved if value in made and value not in results]
+        names = [*("an argument" for _ in recording.inputs), *(name for name, *_ in recording.parameters)]
+        ports = dict(zip(self._sources, map(port, names, self._stand_ins)))
+        self._forward = _program(recording.recorder.steps, results, kept, ports)
+        self._is_random = recording.recorder.seed.value in self._forward.inputs
+
+    def _record_backward(self, reached: tuple[bool, ...]) -> tuple[list[Step], list[Value], dict[StandIn, StandIn]]:
+        results = [var for var, used in zip(self._differentiable, reached) if used]
+        seeds = [StandIn(Value(), str(var.dtype), var.shape) for var in results]
+        with scopes.under(self._settings), self._recording.active():
+            steps, found = self._recording.recorder.backward(dict(zip(results, seeds)))
+        return steps, [seed.value for seed in seeds], found
+
+    def _gradients(self, saved: dict[Value, Any], layouts: list[Any], *dresults: jt.Var | None) -> list[jt.Var]:
+        reached = tuple(dy is not None for dy in dresults)
+        if reached not in self._backward:
+            steps, seeds, found = self._record_backward(reached)
+            stand_ins = (self._stand_ins[place] for place in self._trained)
+            gradients = [found[var].value.final if var in found else None for var in stand_ins]
+            self._backward[reached] = _program(steps, list(dict.fromkeys(filter(None, gradients)))), seeds, gradients
+        program, seeds, gradients = self._backward[reached]
+        given = dict(zip(seeds, (dy for dy in dresults if dy is not None)))
+        made = program({**self._recording.recorder.constants, **saved, **given})
+        return [made[value] if value else jt.zeros(*layout) for value, layout in zip(gradients, layouts)]
+
+    def fits_parameters(self) -> bool:
+        """Whether each still has its type and shape. A run fails if not."""
+        return all(
+            (str(var.dtype), tuple(var.shape)) == (str(noted.dtype), noted.shape)
+            for _, var, noted in self._recording.parameters
+        )
+
+    def __call__(self, arguments: Arguments) -> Any:
+        recording, given = self._recording, [*arguments.vars, *self.vars]
+        known: dict[Value, Any] = {**recording.recorder.constants, **dict(zip(self._sources, given))}
+        known.update(
+            (value, (index.indices, index.batch_size or 0))
+            for value, index in zip(recording.positions, arguments.indexes)
+        )
+        if self._is_random:
+            known[recording.recorder.seed.value] = jt.random((2,))
+        saved = {value: _pinned(known[value]) for value in self._saved if value in known}
+        made = self._forward(known)
+        saved.update((value, _pinned(made[value])) for value in self._saved if value in made)
+
+        results = {var: made[var.value.final] for var in recording.results}
+        if self._trained:
+            trained = [given[place] for place in self._trained]
+            backward = partial(self._gradients, saved, [(var.shape, var.dtype) for var in trained])
+            read = [var for var in saved.values() if isinstance(var, jt.Var)]
+            outputs = attach_all([results[var] for var in self._differentiable], trained, backward, [*read, *trained])
+            results.update(zip(self._differentiable, outputs))
+        for var, new in recording.updates:
+            var.update(made[new.value.final])
+        return _Results(recording, arguments, results).rebuilt(recording.returned)
+
+
+def _pinned(value: Any) -> Any:
+    return pin(value) if type(value) is jt.Var else value
+
+
+class _Results:
+    """Puts a run's Vars where the recording returned stand-ins."""
+
+    def __init__(self, recording: Recording, arguments: Arguments, results: dict[StandIn, Any]) -> None:
+        self._results = results
+        self._indexes: dict[Any, SiteIndex] = dict(zip(recording.indexes, arguments.indexes))
+        self._sets = dict(zip(recording.sets, arguments.sets))
+        for index in recording.made:
+            indices, items = made if isinstance(made := results[index.array], tuple) else (made, 0)
+            self._indexes[index] = SiteIndex(indices, index.stride, items, index.bounds)
+
+    def rebuilt(self, nest: Any) -> Any:
+        return mapped(nest, self._leaf)
+
+    def _leaf(self, leaf: Any) -> Any:
+        if isinstance(leaf, SparseTensor):
+            tensor = leaf.replace(self._leaf(leaf.values), self._leaf(leaf.coords))
+            tensor._inverse = self.rebuilt(leaf._inverse)
+            return tensor
+        if isinstance(leaf, CoordSet):
+            if leaf not in self._sets:
+                self._sets[leaf] = CoordSet.over(self._indexes[leaf.index], self.rebuilt(leaf.parent))
+            return self._sets[leaf]
+        var = self._results[leaf]
+        return var[0].copy() if isinstance(var, tuple) else var  # a set may hold these indices too
