@@ -3,7 +3,7 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.11 python3.10 python3.9; d
 	$$p -c 'import sys; sys.exit(not (3, 9) <= sys.version_info[:2] <= (3, 12))' 2>/dev/null && echo $$p && break; done)
 BIN := .venv/bin
 HEADERS := $(wildcard csrc/*/*.h csrc/*/*.cuh)
-CXX_SOURCES := $(HEADERS) $(wildcard csrc/*/*.cpp benchmarks/*.cu* tests/kernels/*.cpp tests/kernels/*.c tests/kernels/*.h)
+CXX_SOURCES := $(HEADERS) $(wildcard csrc/*/*.cpp benchmarks/*.cu* tests/*/*.cpp tests/kernels/*.c tests/kernels/*.h)
 CXX_SOURCES += $(wildcard examples/deploy/*.cpp)
 KERNEL_TESTS := $(basename $(notdir $(wildcard tests/kernels/*.cpp)))
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from jsparse import backends
 from jsparse.ops.records import Combination
+from jsparse.runtime import scopes
 from jsparse.runtime.arrays import as_array, to_var
 import jittor as jt
 
@@ -21,6 +22,8 @@ def operand(other: Any, values: jt.Var) -> Any:
     if not isinstance(other, (jt.Var, np.ndarray)):
         return other if isinstance(other, Real) else None
     (rows, channels), array = values.shape, to_var(as_array("the operand", other))
+    if recorder := scopes.current().recorder:
+        array = recorder.known(array)
     shape, backend = tuple(array.shape), backends.for_arithmetic()
     if shape not in ((1,), (channels,), (1, 1), (1, channels), (rows, 1), (rows, channels)):
         raise ValueError(

@@ -109,7 +109,7 @@ class SparseTensor:
             if isinstance(values, jt.Var) or isinstance(points, jt.Var):
                 values, points = to_var(values), to_var(points)
             if recorder := scopes.current().recorder:
-                values, indices, self._inverse = recorder.voxelize(values, points, sizes, coalesce_mode)
+                values, indices, self._inverse = recorder.sites.voxelize(values, points, sizes, coalesce_mode)
             else:
                 voxels = quantize_points(points, sizes)
                 values, indices, self._inverse = merge(values, voxels, coalesce_mode), voxels.indices, voxels.inverse
@@ -127,7 +127,7 @@ class SparseTensor:
             indices, stride = (known.index.array, known.stride) if known is indices else (indices, stride)
             batch_size = known.index.batch_size if batch_size is None else batch_size
             self._coords = CoordSet(indices, stride, batch_size, None, bounds, ndim)
-        self._features = _as_rows(values, len(self._coords))
+        self._features = _as_rows(values, self._coords.index.rows)
 
     @property
     def values(self) -> jt.Var:
@@ -291,6 +291,8 @@ class SparseTensor:
     def dense(self, origin: Any = None) -> jt.Var:
         """`[B, C, X, Y, Z]`, with a cell per stride step from `origin` to the bounds, or else to the largest site."""
         index = self.coords.index
+        if recorder := scopes.current().recorder:
+            return recorder.sites.dense(self._checked_values(), index, origin)
         cells = grid.grid_of(index, origin, backends.select())
         return dense.to_dense(self._checked_values(), index.indices, self.batch_size, cells)
 
@@ -336,7 +338,8 @@ class SparseTensor:
             raise ValueError(f"can't combine tensors of strides {self.stride} and {other.stride}")
         if self.values.shape[1] != other.values.shape[1]:
             raise ValueError(f"can't combine tensors of {self.values.shape[1]} and {other.values.shape[1]} channels")
-        if (right := other.values_on(self.coords)) is not None:
+        # A recorded union finds out for itself whether the sites are the same.
+        if not (unites and scopes.current().recorder) and (right := other.values_on(self.coords)) is not None:
             return self.coords, self.values, right
         if not unites:
             raise ValueError("`*` needs tensors on the same sites: pass onto= to the convolution that made one")

@@ -29,7 +29,7 @@ struct Epilogue {
   Param bias, mean, variance, gamma, beta;
   double eps = 0;
   const T* residual = nullptr;
-  float slope = 1;
+  Wide<T> slope = 1;
 
   bool is_affine() const { return bias.data || mean.data; }
 

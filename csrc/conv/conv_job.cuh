@@ -26,7 +26,7 @@ struct ConvJob {
   T* y;
   int inputs, outputs;  // channels, which are multiples of 16 bytes
   int groups, column_blocks;
-  float slope;
+  Wide<T> slope;
 
   // Blocks take the last tiles first: those have the rarest taps and the most of them.
   JS_DEVICE int tile() const { return (gridDim.x - 1 - blockIdx.x) / column_blocks; }

@@ -45,7 +45,7 @@ struct ConvOp : Definition {
   void run(Context& ctx) {
     const Weights weights = weight.view(weight.values.param(), flipped);
     const Epilogue<T> epilogue{bias.param(), mean.param(), variance.param(),   gamma.param(),
-                               beta.param(), eps,          residual.data<T>(), float(slope)};
+                               beta.param(), eps,          residual.data<T>(), Wide<T>(slope)};
 #ifdef __CUDACC__
     static_assert(kTileLength == kTileRows);
     const Tiles tiles{map[0].data<int>(), map[1].data<int>(), map[2].data<int>(), weights.taps, targets};

@@ -19,7 +19,7 @@ struct Norm {
   const T* x;
   A* stats;
   Param gamma, beta;
-  float slope;
+  Wide<T> slope;
 
   JS_INLINE A& mean(int64_t item, int c) const { return stats[2 * item * channels + c]; }
   JS_INLINE A& rstd(int64_t item, int c) const { return stats[(2 * item + 1) * channels + c]; }

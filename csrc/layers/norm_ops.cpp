@@ -23,8 +23,8 @@ struct NormInputs : Definition {
 
   template <class T>
   Norm<T> job(const Tensor& stats) const {
-    return {items.over(rows),      channels,      group_size,   fixed,       x.data<T>(),
-            stats.data<Wide<T>>(), gamma.param(), beta.param(), float(slope)};
+    return {items.over(rows),      channels,      group_size,   fixed,         x.data<T>(),
+            stats.data<Wide<T>>(), gamma.param(), beta.param(), Wide<T>(slope)};
   }
 };
 

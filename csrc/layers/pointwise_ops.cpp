@@ -53,6 +53,37 @@ struct PowerOp : Definition {
   }
 };
 
+enum class Relation { kLess, kAtMost, kEqual, kUnequal, kAtLeast, kGreater };
+
+// x against `other`, or else against the number as the type of x holds it.
+struct CompareOp : Definition {
+  static constexpr const char* kName = "compare";
+  Tensor x = input("x", floats());
+  Relation kind = choice("kind", Relation::kGreater);
+  Tensor other = optional("other", x.dtype());
+  double number = real("number", {}, 0);
+  Output mask = output("mask");
+
+  Unit infer() {
+    if (other) expect_like("other", other, x);
+    return mask.make_like(x, kBool), x.dtype();
+  }
+
+  template <class T>
+  void run(Context& ctx) {
+    const T *left = x.data<T>(), *right = other.data<T>();
+    const Wide<T> fixed = Wide<T>(T(number));
+    const int relation = int(kind);
+    bool* result = mask.data<bool>();
+    for_each(
+        ctx, x.numel(), JS_LAMBDA(int64_t i) {
+          const Wide<T> a = Wide<T>(left[i]), b = right ? Wide<T>(right[i]) : fixed;
+          const int holding = (a < b) | (a <= b) << 1 | (a == b) << 2 | (a != b) << 3 | (a >= b) << 4 | (a > b) << 5;
+          result[i] = holding >> relation & 1;
+        });
+  }
+};
+
 // The output function of SplitMix64.
 JS_INLINE uint64_t scrambled(uint64_t word) {
   word = (word ^ word >> 30) * 0xbf58476d1ce4e5b9;
@@ -84,6 +115,6 @@ struct UniformOp : Definition {
   }
 };
 
-JS_OPERATIONS(unit_per_float, FloorOp, PowerOp, UniformOp)
+JS_OPERATIONS(unit_per_float, FloorOp, PowerOp, CompareOp, UniformOp)
 
 }  // namespace jsparse

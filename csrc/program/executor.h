@@ -154,6 +154,26 @@ class Executor {
             device_, integers(given[4], 1, axes), taps_of(step, axes, true), integers(given[5], 1, axes, true)));
         return;
       }
+      case Action::kSubset: {
+        Buffer rows;
+        const Sites& all = sites_of(given[0]);
+        results[0].sites = std::make_shared<Sites>(all.subset(device_, only(given[1]).tensor, rows));
+        results[1].map = std::make_shared<RowMap>(rows, all.indices.rows());
+        return;
+      }
+      case Action::kUnion: {  // the same sites keep the order of the first
+        Sites &first = sites_of(given[0]), &other = sites_of(given[1]);
+        results->sites =
+            other.matched(device_, first) ? source.sites : std::make_shared<Sites>(first.united(device_, other));
+        return;
+      }
+      case Action::kMatch: {
+        const std::optional<RowMap> rows = sites_of(given[0]).matched(device_, sites_of(given[1]));
+        if (!rows)
+          JS_REFUSE("`cat` and `*` need tensors on the same sites: pass onto= to the convolution that made one");
+        results->map = std::make_shared<RowMap>(*rows);
+        return;
+      }
       case Action::kMap: {
         Sites& read = sites_of(given[0]);
         results->map =
@@ -189,6 +209,14 @@ class Executor {
       if (part == Part::kEntries) return map.entries;
       return part == Part::kPlan ? map.plan(device_) : map.pairs(device_);
     }
+    if (part >= Part::kSites) {
+      const Sites& sites = required(over.sites, "sites");
+      fitting(step.name == "from_dense" ? sites.items : sites.indices.rows());
+      if (sites.bounds.empty()) JS_REFUSE("%s needs sites with bounds", step.name.c_str());
+      if (part == Part::kSites) return sites.indices;
+      if (part == Part::kItems) return sites.items;
+      return part == Part::kOrigin ? Numbers(sites.axes(), 0) : part == Part::kStep ? sites.stride : sites.bounds;
+    }
     const Groups& groups = groups_of(over);
     fitting(step.name == "spread" ? groups.count : groups.indices.rows());
     if (part == Part::kGroups) return required(over.points, "points").count;
@@ -202,7 +230,8 @@ class Executor {
     for (size_t i = 0; i < arguments.size(); ++i) {
       const Given& given = step.arguments[i];
       if (given.part != Part::kNone) {
-        arguments[i] = part_of(step, given.part, only(step.arguments[0]).tensor.rows());
+        arguments[i] =
+            part_of(step, given.part, only(step.arguments[step.arguments[0].part != Part::kNone]).tensor.rows());
         continue;
       }
       for (int value : given.values) arguments[i].tensors.push_back(values_[value].tensor);

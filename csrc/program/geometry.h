@@ -85,10 +85,14 @@ class Sites {
   const Buffer indices;
   const Numbers stride;
   const int64_t items;
+  Numbers bounds;  // the cells of a dense grid that holds them all, if there is one
 
   // Checks a caller's sites, with one wait. A `batch_size` of zero is one more than the last item.
   static Sites checked(const Device& device, const Buffer& given, const Numbers& stride, const Numbers& bounds,
                        int64_t batch_size) {
+    if (given.rank != 2 || size_t(given.shape[1]) - stride.size() > 1)
+      JS_REFUSE("indices need %zu or %zu columns: the batch, which may be left out, and each axis", stride.size(),
+                stride.size() + 1);
     const Buffer sites = run(device, "to_sites", {given, Numbers(stride.size(), 1)})[0];
     const Survey survey(device, sites, stride, true);
     const auto site = [&](int64_t row) {
@@ -108,7 +112,7 @@ class Sites {
         JS_REFUSE("sites from (%s) to (%s) don't fit the bounds (%s) at stride (%s)", listed(box.low, 1).c_str(),
                   listed(box.high, 1).c_str(), listed(bounds).c_str(), listed(stride).c_str());
     Sites made(sites, stride, batch_size ? batch_size : box.high[0] + 1, box);
-    made.grouped_ = survey.grouped, made.slots_ = survey.slots, made.measured_ = true;
+    made.grouped_ = survey.grouped, made.slots_ = survey.slots, made.measured_ = true, made.bounds = bounds;
     return made;
   }
 
@@ -135,16 +139,45 @@ class Sites {
   int axes() const { return stride.size(); }
 
   // The output sites of a strided or generative layer, with one wait: see Box::coarsened.
-  Sites derived(const Device& device, const Numbers& step, const Taps& reach, const Numbers& bounds) {
-    const Box around = box(device).coarsened(step, reach, bounds);
-    if (!indices.rows() || around.is_empty())
-      return {Buffer({nullptr, JSPARSE_INT32}).viewed({0, axes() + 1}), step, items, Box::of_nothing(axes() + 1)};
-    const KeyLayout keys(around, step);
-    const Buffers found =
-        run(device, "downsample",
-            {indices, keys.low, keys.step, keys.bits, around.high, reach.size, reach.first, reach.spacing});
-    const int64_t count = downloaded(device, found[0], 1)[0];
-    return {run(device, "unpack_sites", {found[1], count, keys.low, keys.step, keys.bits})[0], step, items, around};
+  Sites derived(const Device& device, const Numbers& step, const Taps& reach, const Numbers& cells) {
+    Sites made = sorted(device, indices, box(device).coarsened(step, reach, cells), step, reach, items);
+    return made.bounds = cells, made;
+  }
+
+  // The sites at which a mask is set, with one wait. `rows` gets their rows.
+  Sites subset(const Device& device, const Buffer& mask, Buffer& rows) const {
+    if (mask.rows() != indices.rows())
+      JS_REFUSE("a mask needs an entry for each of %lld rows", (long long)indices.rows());
+    const Buffers selected = run(device, "select_rows", {mask});
+    rows = selected[1].viewed({1, downloaded(device, selected[0], 1)[0]});
+    Sites made(run(device, "take_rows", {indices, rows})[0], stride, items, box_);
+    return made.grouped_ = grouped_, made.bounds = bounds, made;
+  }
+
+  // The sorted sites of both, with one wait.
+  Sites united(const Device& device, Sites& other) {
+    if (stride != other.stride) JS_REFUSE("can't unite sites of different strides");
+    Box around = indices.rows() ? box(device) : other.box(device);
+    for (int c = 0; c <= axes() && other.indices.rows(); ++c) {
+      const Box& more = other.box(device);
+      around.low[c] = lesser(around.low[c], more.low[c]), around.high[c] = greater(around.high[c], more.high[c]);
+    }
+    const Buffer both = allocated(device, indices.viewed({indices.rows() + other.indices.rows(), axes() + 1}));
+    device.copy(both.data, indices.data, indices.bytes());
+    device.copy(static_cast<char*>(both.data) + indices.bytes(), other.indices.data, other.indices.bytes());
+    Sites made = sorted(device, both, around, stride, {}, greater(items, other.items));
+    for (size_t axis = 0; axis < lesser(bounds.size(), other.bounds.size()); ++axis)
+      made.bounds.push_back(greater(bounds[axis], other.bounds[axis]));
+    return made;
+  }
+
+  // The row of this set at each of the `centres`, if those are the same sites. This waits once.
+  std::optional<RowMap> matched(const Device& device, const Sites& centres) {
+    if (indices.rows() != centres.indices.rows()) return {};
+    const Numbers ones(axes(), 1);
+    const RowMap rows = map_onto(device, centres, {ones, Numbers(axes(), 0), ones});
+    const Numbers found = downloaded(device, rows.entries, indices.rows());
+    return std::count(found.begin(), found.end(), -1) ? std::nullopt : std::optional(rows);
   }
 
   // The rows of this set in the window around each of the `centres`.
@@ -185,6 +218,20 @@ class Sites {
     if (items > kMostItems)
       JS_REFUSE("the batch has %lld items, and the limit is %lld: number the items from 0", (long long)items,
                 (long long)kMostItems);
+  }
+
+  // The multiples of `step` in the box `around` whose cell, or whose window `reach`, holds one of the `sites`.
+  static Sites sorted(const Device& device, const Buffer& sites, const Box& around, const Numbers& step,
+                      const Taps& reach, int64_t items) {
+    const int width = sites.shape[1];
+    if (!sites.rows() || around.is_empty())
+      return {Buffer({nullptr, JSPARSE_INT32}).viewed({0, width}), step, items, Box::of_nothing(width)};
+    const KeyLayout keys(around, step);
+    const Buffers found =
+        run(device, "downsample",
+            {sites, keys.low, keys.step, keys.bits, around.high, reach.size, reach.first, reach.spacing});
+    const int64_t count = downloaded(device, found[0], 1)[0];
+    return {run(device, "unpack_sites", {found[1], count, keys.low, keys.step, keys.bits})[0], step, items, around};
   }
 
   const Box& box(const Device& device) {

@@ -11,7 +11,20 @@ namespace jsparse::program {
 constexpr int kFormat = 1;
 
 // What the executor does itself. Any other step calls an operation of the library.
-enum class Action { kCall, kReshape, kSites, kVoxels, kDerive, kMap, kInverse, kCurve, kIndices };
+enum class Action {
+  kCall,
+  kReshape,
+  kSites,
+  kVoxels,
+  kDerive,
+  kSubset,
+  kUnion,
+  kMatch,
+  kMap,
+  kInverse,
+  kCurve,
+  kIndices
+};
 
 struct Builtin {
   const char* name;
@@ -34,6 +47,9 @@ inline const std::vector<Builtin>& builtins() {
         {"spacing", kNumbers},
         {"step", kNumbers},
         {"bounds", kNumbers}}},
+      {"subset", 2, {{"of", kValue}, {"mask", kValue}}},
+      {"union", 1, {{"of", kValue}, {"other", kValue}}},
+      {"match", 1, {{"of", kValue}, {"centres", kValue}}},
       {"map", 1, {{"of", kValue}, {"size", kNumbers}, {"first", kNumbers}, {"spacing", kNumbers}, {"centres", kValue}}},
       {"inverse", 1, {{"of", kValue}}},
       {"curve", 1, {{"of", kValue}, {"axes", kNumbers}, {"hilbert", kNumbers}}},
@@ -43,41 +59,36 @@ inline const std::vector<Builtin>& builtins() {
 
 // The operations that a Program may call. Each is safe on any tensors that pass its checks, once its row numbers come
 // from the executor.
-constexpr const char* kCallable[] = {"activate",
-                                     "affine",
-                                     "cast",
-                                     "combine",
-                                     "conv",
-                                     "conv_weight_grad",
-                                     "depthwise",
-                                     "depthwise_weight_grad",
-                                     "dropout",
-                                     "floor",
-                                     "gate",
-                                     "global_pool",
-                                     "join",
-                                     "merge_points",
-                                     "norm",
-                                     "norm_grad",
-                                     "patch_attention",
-                                     "patch_attention_grad",
-                                     "pool",
-                                     "pool_grad",
-                                     "power",
-                                     "row_norm",
-                                     "row_norm_grad",
-                                     "split",
-                                     "spread",
-                                     "take_rows",
-                                     "uniform"};
+constexpr std::string_view kCallable =
+    " activate affine cast combine compare conv conv_weight_grad depthwise depthwise_weight_grad dropout floor"
+    " from_dense gate global_pool join merge_points norm norm_grad patch_attention patch_attention_grad pool pool_grad"
+    " power row_norm row_norm_grad split spread take_rows to_dense uniform ";
 
-// The parameters that take row numbers, or their count. They are filled from the geometry that a step is "over".
-enum class Part { kNone, kPlan, kPairs, kEntries, kTargets, kOrder, kStarts, kIndices, kGroups };
+// The parameters that take row numbers, their count, or a dense grid. They are filled from the geometry that a step is
+// "over".
+enum class Part {
+  kNone,
+  kPlan,
+  kPairs,
+  kEntries,
+  kTargets,
+  kOrder,
+  kStarts,
+  kIndices,
+  kGroups,
+  kSites,
+  kItems,
+  kOrigin,
+  kStep,
+  kSize
+};
 
 inline Part part_for(const jsparse_parameter& parameter) {
   constexpr std::pair<const char*, Part> kParts[] = {
       {"map", Part::kPlan},    {"pairs", Part::kPairs},   {"table", Part::kEntries},   {"targets", Part::kTargets},
-      {"order", Part::kOrder}, {"starts", Part::kStarts}, {"indices", Part::kIndices}, {"voxels", Part::kGroups}};
+      {"order", Part::kOrder}, {"starts", Part::kStarts}, {"indices", Part::kIndices}, {"voxels", Part::kGroups},
+      {"sites", Part::kSites}, {"items", Part::kItems},   {"origin", Part::kOrigin},   {"step", Part::kStep},
+      {"size", Part::kSize}};
   const std::string_view name = parameter.name;
   for (const auto& [known, part] : kParts)
     if (name == known) return part;
@@ -179,8 +190,7 @@ class Program {
         JS_REFUSE("%s has %d results", step.name.c_str(), builtins()[i].results);
       return step.action = Action(i + 1), builtins()[i].parameters;
     }
-    if (std::find(std::begin(kCallable), std::end(kCallable), step.name) == std::end(kCallable))
-      JS_REFUSE("a Program can't run %s", step.name.c_str());
+    if (kCallable.find(" " + step.name + " ") == kCallable.npos) JS_REFUSE("a Program can't run %s", step.name.c_str());
     step.operation = operation_named(step.name.c_str());
     std::vector<jsparse_parameter> parameters;
     for (int i = 0; const jsparse_parameter* found = jsparse_parameter_at(step.operation, i); ++i)
@@ -193,7 +203,8 @@ class Program {
     step.results = written["results"].integer("a step's count of results", 1, kMostResults);
     const std::vector<jsparse_parameter> parameters = identify(step);
     if (written["over"]) step.over = use(written["over"]);
-    for (const jsparse_parameter& parameter : parameters) step.arguments.push_back({part_for(parameter)});
+    for (const jsparse_parameter& parameter : parameters)
+      step.arguments.push_back({step.operation ? part_for(parameter) : Part::kNone});
     for (const Json& argument : written["args"].members("a step's args")) {
       const auto is_named = [&](const jsparse_parameter& parameter) { return argument.key == parameter.name; };
       const size_t place = std::find_if(parameters.begin(), parameters.end(), is_named) - parameters.begin();

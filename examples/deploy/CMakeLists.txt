@@ -14,4 +14,5 @@ function(add_example name)
   target_link_libraries(${name} PRIVATE jsparse::jsparse)
 endfunction()
 
+add_example(label_sweep)
 add_example(train_field)

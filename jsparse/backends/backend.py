@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from jsparse.ops.activation import activate
 from jsparse.ops.arithmetic import combine, dropout, leaky_relu
-from jsparse.ops.columns import join, split
+from jsparse.ops.columns import block_diagonal, join, split
 from jsparse.ops.conv import conv
 from jsparse.ops.cross_entropy import cross_entropy
 from jsparse.ops.depthwise import depthwise
@@ -32,6 +32,7 @@ class Backend:
     activate = staticmethod(activate)
     join = staticmethod(join)
     split = staticmethod(split)
+    block_diagonal = staticmethod(block_diagonal)
     take = staticmethod(take)
     spmm = staticmethod(spmm)
     conv = staticmethod(conv)

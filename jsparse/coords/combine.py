@@ -10,16 +10,22 @@ from jsparse.coords.coord_set import CoordSet
 from jsparse.coords.downsample import downsample
 from jsparse.coords.site_index import SiteIndex, trusted
 from jsparse.ops.rows import RowTable
-from jsparse.ops.select import take_rows
+from jsparse.ops.select import select_rows, take_rows
+from jsparse.runtime import scopes
 from jsparse.runtime.arrays import concatenate, to_numpy
+import jittor as jt
 
 
-def subset(coords: CoordSet, rows: RowTable, backend: Backend) -> CoordSet:
-    """The sites at some ascending `rows`. The parent, the bounds and the batch size stay."""
+def subset(coords: CoordSet, mask: jt.Var, backend: Backend) -> tuple[CoordSet, RowTable]:
+    """The sites at which a 1-D bool `mask` is set, and their rows. The parent, the bounds and the batch size stay."""
     index = coords.index
-    survey, indices = index.survey(backend), take_rows(index.indices, rows.entries)
-    kept = SiteIndex(indices, index.stride, index.item_count(backend), index.bounds, survey)
-    return CoordSet.over(kept, coords.parent)
+    if recorder := scopes.current().recorder:
+        kept, rows = recorder.sites.subset(index, mask)
+    else:
+        rows = RowTable(select_rows(mask), index.rows)
+        survey, indices = index.survey(backend), take_rows(index.indices, rows.entries)
+        kept = SiteIndex(indices, index.stride, index.item_count(backend), index.bounds, survey)
+    return CoordSet.over(kept, coords.parent), rows
 
 
 def split_items(coords: CoordSet, backend: Backend) -> tuple[RowTable | None, list[tuple[slice, CoordSet]]]:
@@ -35,6 +41,8 @@ def split_items(coords: CoordSet, backend: Backend) -> tuple[RowTable | None, li
 
 def union(left: CoordSet, right: CoordSet, backend: Backend) -> CoordSet:
     """The sorted sites of both, with the left side's parent. It has bounds if both sides do. This costs a sync."""
+    if recorder := scopes.current().recorder:
+        return CoordSet.over(recorder.sites.union(left.index, right.index), left.parent)
     filled = [side.index for side in (left, right) if len(side)] or [left.index]
     box = filled[0].box(backend).hull(filled[-1].box(backend))
     both = concatenate([index.indices for index in filled]) if len(filled) > 1 else filled[0].indices

@@ -45,7 +45,7 @@ class CoordSet:
             None if bounds is None else integers("bounds", bounds, 1, ndim),
         )
         if recorder := scopes.current().recorder:
-            self.index: SiteIndex = recorder.index(indices, stride, batch_size, bounds)
+            self.index: SiteIndex = recorder.sites.index(indices, stride, batch_size, bounds)
         else:
             self.index = SiteIndex(to_sites(indices, (1.0,) * ndim), stride, batch_size, bounds)
         self.parent = parent
@@ -139,6 +139,8 @@ class CoordSet:
 
     def rows_in(self, other: CoordSet) -> KernelMap | None:
         """The row of `other` at each of these sites, or None if the two sets differ. This costs a sync."""
+        if recorder := scopes.current().recorder:
+            return recorder.sites.match(other.index, self.index)
         if len(self) != len(other):
             return None
         rows = other.kernel_map(1, onto=self)

@@ -38,3 +38,10 @@ def split(whole: jt.Var, count: int) -> list[jt.Var]:
         return _join([jt.zeros(shape, dtype) if part is None else part for part in dparts])
 
     return attach_all(_split(whole, [shape[1]] * count), (whole,), backward, ())
+
+
+def block_diagonal(weight: jt.Var, blocks: int, outputs: int) -> jt.Var:
+    """`[K, blocks * I, O]` from `[K, I, O]`. Runs of `outputs` columns keep one block of rows each, in turn."""
+    taps, inputs, columns = weight.shape
+    outside = f"i1/{inputs}!=i2/{outputs}%{blocks}"
+    return weight.reindex([taps, blocks * inputs, columns], ["i0", f"i1%{inputs}", "i2"], overflow_conditions=[outside])

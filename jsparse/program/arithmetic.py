@@ -90,7 +90,7 @@ def _broadcast(small: StandIn, big: StandIn) -> StandIn | None:
     padded = (1,) * (big.ndim - small.ndim) + small.shape
     if padded == big.shape:
         return small if small.ndim == big.ndim else reshape(small, padded)
-    for axis in range(big.ndim + 1):
+    for axis in range(1, big.ndim + 1):
         ones = (1,) * big.ndim
         if padded in (ones[:axis] + big.shape[axis:], big.shape[:axis] + ones[axis:]):
             return reshape(operands.operand(_matrix(reshape(small, padded), axis), _matrix(big, axis)), big.shape)
@@ -136,6 +136,17 @@ def _floor(x: StandIn) -> StandIn:
     """Its gradient is zero."""
     y = cast(active().call("floor", (for_kernels(floats(x)),), {})[0], str(x.dtype))
     return attach(y.detach(), (x,), lambda dy: [filled(0, dy.shape, dy.dtype)])
+
+
+def _relation(kind: int) -> Callable[[StandIn, Any], StandIn]:
+    def compare(x: StandIn, other: Any) -> StandIn:
+        if isinstance(other, Real):
+            return active().call("compare", (for_kernels(floats(x)), kind, None, other), {})[0]
+        if (floats(other).shape, floats(other).dtype) != (x.shape, x.dtype):
+            raise Unrecordable("it compares Vars of different shapes or types, which has no recorded form")
+        return active().call("compare", (for_kernels(x), kind, for_kernels(floats(other))), {})[0]
+
+    return compare
 
 
 def concat(arr: Sequence[Any], dim: int = 0) -> StandIn:
@@ -221,7 +232,7 @@ _OPERATORS = {
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict(zip(("add", "subtract", "multiply", "divide"), _OPERATORS.values())),
     **{name: _activation(Activation[name.upper()]) for name in ("sigmoid", "tanh", "silu", "gelu")},
-    **{name: lambda x, name=name: to_dtype(x, name) for name in (*FLOATS, "float", "double", "half")},
+    **{name: lambda x, name=name: to_dtype(x, name) for name in (*FLOATS, "float", "double", "half", "bool")},
     "exp": _activation(Activation.EXPONENTIAL),
     "relu": lambda x: leaky_relu(x, 0),
     "leaky_relu": leaky_relu,
@@ -249,6 +260,7 @@ for _name, _method in {
     **{f"__{name}__": function for name, function in _OPERATORS.items()},
     **{f"__r{name}__": _reversed(function) for name, function in _OPERATORS.items()},
     "__neg__": FUNCTIONS["negative"],
+    **{f"__{name}__": _relation(kind) for kind, name in enumerate(("lt", "le", "eq", "ne", "ge", "gt"))},
     "__pow__": power,
     "__getitem__": _getitem,
 }.items():

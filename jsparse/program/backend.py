@@ -15,6 +15,7 @@ from jsparse import backends
 from jsparse.backends import Backend
 from jsparse.ops import arithmetic
 from jsparse.ops.autograd import tracks_gradients
+from jsparse.ops.columns import join
 from jsparse.ops.conv import conv
 from jsparse.ops.dtypes import cast, for_kernels
 from jsparse.ops.norm import Norm, norm
@@ -43,6 +44,9 @@ class RecordingBackend(Backend):
     @staticmethod
     def norm(x: Any, spec: Norm) -> Any:  # type: ignore[override]
         running = spec.running
+        if running and not running.fixed and type(running.mean) is type(running.variance) is StandIn:
+            # Pickling loses Jittor's mark that they take none.
+            running.mean.takes_gradient = running.variance.takes_gradient = False
         before = running and running._replace(mean=active().pin(running.mean), variance=active().pin(running.variance))
         return _noted("norm", norm, x, spec, extra=before)
 
@@ -65,6 +69,12 @@ class RecordingBackend(Backend):
     def repeat_column(column: Any, channels: int) -> Any:
         with scopes.precision("highest"):
             return conv(column, active().constant(np.ones((1, channels), wide_dtype(column))), None, Wiring())
+
+    @staticmethod
+    def block_diagonal(weight: Any, blocks: int, outputs: int) -> Any:
+        taps, inputs, columns = weight.shape
+        kept = np.arange(blocks * inputs)[:, None] // inputs == np.arange(columns) // outputs % blocks
+        return join([weight.reshape(taps, -1)] * blocks).reshape(taps, -1, columns) * kept.astype(np.float32)
 
 
 RECORDING = RecordingBackend()

@@ -103,8 +103,11 @@ class _Recordings:
         try:
             return runner(arguments)
         except (TypeError, ValueError):
-            if runner.fits_parameters():
+            outdated = not runner.fits_parameters()
+            if self.strict and not outdated:
                 raise
+        if not outdated:
+            return self.model(*args, **kwargs)  # nothing has changed yet, and the layers' own errors say more
         with self._lock:
             self._entries.clear()
         return self.call(args, kwargs)

@@ -19,7 +19,6 @@ from jsparse.program.arguments import Arguments
 from jsparse.program.compiled import explanation
 from jsparse.program.recording import Recording
 from jsparse.program.runner import port
-from jsparse.program.stand_in import StandIn
 from jsparse.program.steps import Step, Unrecordable, Value, needed, to_json
 from jsparse.runtime import graph
 from jsparse.runtime.arrays import as_array, to_numpy, to_var

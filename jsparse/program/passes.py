@@ -30,11 +30,12 @@ def _as_epilogue(step: Step, y: Value, uses: Counter[Value]) -> dict[str, list] 
     if step.op == "combine" and step.number("kind", 0) == Combination.ADD:
         others = [value for value in args["x"] + args["other"] if value.final is not y]
         return {"residual": others} if others else None
-    if step.op == "norm" and step.number("fixed", 0) and not any(uses[other] for other in step.results[1:]):
-        if args["x"][0].final is y and not any(value.final is y for value in args.get("residual", ())):
-            taken = ("mean", "variance", "gamma", "beta", "eps", "residual", "slope")
-            return {name: args[name] for name in taken if name in args}
-    return None
+    if step.op != "norm" or not step.number("fixed", 0) or any(uses[other] for other in step.results[1:]):
+        return None
+    if args["x"][0].final is not y or any(value.final is y for value in args.get("residual", ())):
+        return None
+    taken = ("mean", "variance", "gamma", "beta", "eps", "residual", "slope")
+    return {name: args[name] for name in taken if name in args}
 
 
 def _stages(args: dict[str, list]) -> list[int]:
@@ -67,7 +68,7 @@ def fuse_epilogues(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step
 
 def sites_first(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
     """Each new set of sites costs a wait. Made before any features are queued, they leave a GPU no gaps later."""
-    sets = [result for step in steps if step.op in ("sites", "voxels", "derive") for result in step.results]
+    sets = [result for step in steps if step.op in ("sites", "voxels", "derive", "union") for result in step.results]
     return list(dict.fromkeys([*drop_unused(steps, sets), *steps]))
 
 

@@ -13,13 +13,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jsparse.coords.site_index import Bounds
 from jsparse.ops.arithmetic import combine
-from jsparse.ops.autograd import Backward, attach
-from jsparse.ops.dtypes import HALVES, cast
-from jsparse.ops.records import POOLINGS, Combination
-from jsparse.ops.select import take
-from jsparse.program.sites import RecordedGroups, RecordedIndex, RecordedMap
+from jsparse.ops.autograd import Backward
+from jsparse.ops.dtypes import cast
+from jsparse.ops.records import Combination
+from jsparse.program.site_steps import SiteSteps
 from jsparse.program.stand_in import Part, StandIn, sample
 from jsparse.program.steps import Count, Step, Unrecordable, Value, to_json
 from jsparse.runtime import graph, scopes
@@ -27,12 +25,14 @@ from jsparse.runtime.arrays import to_var
 from jsparse.runtime.library import registry
 import jittor as jt
 
-# Shapes are inferred with a prime above this in place of each count, by which it is then recognized.
-_LEAST_SAMPLE = 100_000
+# Shapes are inferred with a prime below this in place of each count, by which it is then recognized. Later ones are
+# smaller, as there are no more voxels than points.
+_LARGEST_SAMPLE = 200_000
 _MOST_OUTPUTS = 1024
 
-# The counts that come with a step's geometry, and so are left out of its arguments.
-_IMPLIED = ("targets", "voxels")
+# The numbers that come with a step's geometry, and so are left out of its arguments.
+_IMPLIED = ("targets", "voxels", "items", "origin", "step", "size")
+_ROW_NUMBERS = ("map", "pairs", "table", "rows", "order", "starts", "indices", "sites")
 
 
 class Node(NamedTuple):
@@ -87,8 +87,8 @@ class Recorder:
         self.literals: dict[int, jt.Var] = {}  # the Vars that the network made from numbers, by their ids
         self._layer_of_caller = layer_of_caller
         self._forward = self.stretches
-        self._voxel_sets: set[RecordedIndex] = set()  # which need no second check
-        self._samples = (n for n in itertools.count(_LEAST_SAMPLE) if all(n % d for d in range(2, math.isqrt(n) + 1)))
+        self.sites = SiteSteps(self)
+        self._samples = (n for n in range(_LARGEST_SAMPLE, 0, -1) if all(n % d for d in range(2, math.isqrt(n) + 1)))
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -177,6 +177,8 @@ class Recorder:
                 args.update({} if key in _IMPLIED else {key: entries})
                 continue
             entries[:] = map(self.known, entries)
+            if any(type(var) is not Part and not var.dtype.is_float() for var in entries) and key in _ROW_NUMBERS:
+                raise Unrecordable("it takes row numbers from a Var, which has no recorded form")
             if entries and type(entries[0]) is Part:
                 over = entries[0].value
             else:
@@ -202,45 +204,6 @@ class Recorder:
     def pin(self, var: Any) -> Any:
         """Only what takes no gradient can be updated."""
         return var if var is None or self.known(var).takes_gradient else self.known(var).detach()
-
-    # What `CoordSet` and `SparseTensor` call.
-
-    def index(self, positions: Any, stride: tuple[int, ...], batch_size: int | None, bounds: Bounds) -> RecordedIndex:
-        positions = self.known(positions)
-        known, rows = positions.geometry, positions.shape[0]
-        if known in self._voxel_sets and (stride, bounds, batch_size) == (known.stride, None, None):
-            return known
-        if not isinstance(rows, Count):
-            raise Unrecordable("it uses sites that aren't among the network's arguments")
-        [value] = self.step("sites", positions=positions.value, stride=stride, bounds=bounds, batch_size=batch_size)
-        return RecordedIndex(self, value, stride, bounds, rows)
-
-    def voxelize(
-        self, values: Any, positions: Any, voxel_size: tuple[float, ...], mode: str
-    ) -> tuple[StandIn, StandIn, StandIn]:
-        """The merged values, the sites, and each point's row."""
-        values, positions = self.known(values), self.known(positions)
-        if not values.dtype.is_float() or not isinstance(rows := positions.shape[0], Count):
-            raise Unrecordable("it quantizes integer values, or points that aren't among the network's arguments")
-        sites, groups, firsts = self.step("voxels", 3, positions=positions.value, voxel_size=voxel_size)
-        index = RecordedIndex(self, sites, (1,) * len(voxel_size), None)
-        points, dtype = RecordedGroups(groups, rows, index.rows), str(values.dtype)
-        [column] = self.step("indices", of=groups)
-        inverse = StandIn(self.step("reshape", x=column, shape=[rows])[0], "int32", (rows,))
-        inverse.geometry, indices = points, index.copy()
-        self._voxel_sets.add(index)
-        if mode == "sample":
-            return take(values, RecordedMap(self, firsts, 1, rows, index.rows)), indices, inverse
-        wide, mean = cast(values, "float32" if dtype in HALVES else dtype), mode == "average"
-        [merged] = self.call(
-            "merge_points", (wide, Part(groups, rows.sample), Part(groups, rows.sample + 1), index.rows, mean), {}
-        )
-        spreading = rows, points.indices, POOLINGS["mean" if mean else "sum"], points.ranges()[1]
-        return (
-            cast(attach(merged, (wide,), lambda dy: self.call("spread", (dy, *spreading), {})), dtype),
-            indices,
-            inverse,
-        )
 
     def backward(self, gradients: Mapping[StandIn, StandIn]) -> tuple[list[Step], dict[StandIn, StandIn]]:
         """The steps that take the `gradients` of some results back, and the gradient of all else that they reach."""

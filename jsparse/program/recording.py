@@ -53,21 +53,16 @@ def _naming_the_line(model: nn.Module) -> Iterator[None]:
     try:
         yield
     except (Exception, Unrecordable) as error:
-        frames = [
-            (frame, line)
-            for frame, line in traceback.walk_tb(error.__traceback__)
-            if frame.f_globals.get("__name__") != "contextlib"
-        ]
         users = [
             (frame.f_code.co_filename, line)
-            for frame, line in frames
+            for frame, line in traceback.walk_tb(error.__traceback__)
             if not is_library(frame.f_globals.get("__name__"))
         ]
         place = getattr(error, "place", None) or (users[-1] if users else _definition(type(model).execute))
         reason = str(error)
         if not isinstance(error, Unrecordable):
             reason = f"it can't be recorded ({type(error).__name__}: {reason.strip().partition(chr(10))[0][:200]})"
-        raise Unrecordable(reason, place or (frames[-1][0].f_code.co_filename, frames[-1][1])) from error
+        raise Unrecordable(reason, place) from error
 
 
 class Recording:

@@ -73,14 +73,10 @@ class StandIn:
     def __setitem__(self, *_: object) -> NoReturn:
         raise Unrecordable("it edits a Var in place")
 
-    def _compare(self, _: object) -> NoReturn:
-        raise Unrecordable("it compares Vars, which has no recorded form")
-
     def __len__(self) -> int:
         return int(self.shape[0])
 
     __hash__ = object.__hash__
-    __eq__ = __ne__ = __lt__ = __le__ = __gt__ = __ge__ = _compare  # type: ignore[assignment]
     __array__ = __bool__ = __float__ = __int__ = __iter__ = __repr__ = numpy = item = tolist = _read
     data = property(_read)
 

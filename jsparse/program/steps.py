@@ -72,7 +72,7 @@ class Count:
 
 @dataclass(eq=False)
 class Step:
-    """An operation of the library, or one of the executor's own. Its row numbers come from the geometry it is `over`."""
+    """An operation of the library or of the executor. Its row numbers come from the geometry it is `over`."""
 
     op: str
     args: dict[str, list[Any]]  # values, or numbers and counts

@@ -117,7 +117,8 @@ def summary(model: nn.Module, *args: Any) -> None:
         args: its arguments.
 
     >>> import jsparse.nn as spnn
-    >>> summary(nn.Sequential(spnn.Conv3d(1, 8), spnn.ReLU()), SparseTensor([1.0, 2.0], [[0, 0, 0], [1, 0, 0]]))  # doctest: +ELLIPSIS
+    >>> x = SparseTensor([1.0, 2.0], [[0, 0, 0], [1, 0, 0]])
+    >>> summary(nn.Sequential(spnn.Conv3d(1, 8), spnn.ReLU()), x)  # doctest: +ELLIPSIS
     layer  kind    sites  pairs  FLOPs  parameters ... ms  fused with
     0      Conv3d      2      4     64         216 ...
     1      ReLU        2                         0 ...  0

@@ -7,6 +7,7 @@ that their `execute` names, at any depth.
 from __future__ import annotations
 
 import sysconfig
+from argparse import Namespace
 from collections import deque
 from collections.abc import Iterable, Iterator
 from functools import cache, partial
@@ -20,9 +21,10 @@ import numpy as np
 
 from jittor import nn
 
-_LIBRARIES = ("jsparse", "jittor", "jittor_utils")
+_LIBRARIES = ("jsparse", "jittor", "jittor_utils", "numpy", "contextlib")
 _INSTALLED = tuple(sysconfig.get_path(name) for name in ("stdlib", "purelib", "platlib"))
 _PLAIN = frozenset((int, float, bool, str, type(None)))
+_HOLDERS = (nn.Module, SimpleNamespace, Namespace)  # other classes are looked into if they are the user's
 _NOTHING = object()
 
 
@@ -34,7 +36,7 @@ def is_library(module: str | None) -> bool:
 def _is_users(module: str | None) -> bool:
     path = getattr(modules.get(module or ""), "__file__", None)
     return module == "__main__" or not (
-        is_library(module) or module in modules and (not path or path.startswith(_INSTALLED))
+        is_library(module) or (module in modules and (not path or path.startswith(_INSTALLED)))
     )
 
 
@@ -88,14 +90,9 @@ class Watch:
             self._visit_function(thing.__func__, type(thing.__self__))
         elif kind is FunctionType and _is_users(thing.__module__):
             self._visit_function(thing, None)
-        elif hasattr(thing, "__dict__") and not issubclass(kind, (type, ModuleType)):
-            if (
-                issubclass(kind, (nn.Module, SimpleNamespace))
-                or _is_users(kind.__module__)
-                or kind.__name__ == "Namespace"
-            ):
-                self._visit(vars(thing))
-                self._visit_attributes(kind, ("execute", "__call__"))
+        elif hasattr(thing, "__dict__") and (issubclass(kind, _HOLDERS) or _is_users(kind.__module__)):
+            self._visit(vars(thing))
+            self._visit_attributes(kind, ("execute", "__call__"))
 
     def _visit_attributes(self, kind: type, names: Iterable[str]) -> None:
         for base in kind.__mro__:

@@ -24,8 +24,11 @@ from jsparse.program.backend import active
 from jsparse.program.stand_in import StandIn
 from jsparse.program.steps import Count, Unrecordable
 from jsparse.runtime import scopes
+from jsparse.runtime.arrays import FLOATS
 import jittor as jt
 from jittor import nn
+
+_TYPES = (*FLOATS, "float", "double", "half", "bool")
 
 _one_recording = threading.RLock()
 
@@ -77,7 +80,7 @@ def _forms() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
     for owner in (jt, nn):
         # Jittor's casts also name its types, by their identity.
         yield from (
-            (owner, name, form) for name, form in FUNCTIONS.items() if name in vars(owner) and "float" not in name
+            (owner, name, form) for name, form in FUNCTIONS.items() if name in vars(owner) and name not in _TYPES
         )
     for owner, name in ((jt, "concat"), (jt, "cat"), (jt.contrib, "concat")):
         yield owner, name, arithmetic.concat

@@ -10,7 +10,7 @@ from typing import Any, Union
 
 import numpy as np
 
-from jsparse.runtime import graph
+from jsparse.runtime import graph, scopes
 from jsparse.runtime.jittor_internals import is_dataset_worker
 import jittor as jt
 
@@ -30,7 +30,12 @@ def in_loader_worker() -> bool:
 
 def to_var(array: Array) -> jt.Var:
     """Keeps 64-bit types, which `jt.array` would narrow, and ignores Jittor's own mixed precision."""
-    return array if isinstance(array, jt.Var) else graph.array(np.ascontiguousarray(array))
+    if isinstance(array, jt.Var):
+        return array
+    var = graph.array(np.ascontiguousarray(array))
+    if recorder := scopes.current().recorder:
+        recorder.literals[var.id] = var
+    return var
 
 
 def to_numpy(array: Array) -> np.ndarray:

@@ -7,14 +7,16 @@ import shutil
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 from cmake import CMAKE_BIN_DIR
-from helpers import ROOT, output_of, python
+from helpers import ROOT, needs_direct_binding, output_of, python
 
 import jsparse
 from jsparse.runtime.library import registry, targets
 
 CMAKE = Path(CMAKE_BIN_DIR) / "cmake"
+PINNED = ROOT / "tests/pinned/program_1.safetensors"
 VERSION = re.match(r"\d+\.\d+\.\d+", jsparse.__version__)[0]
 
 
@@ -113,3 +115,38 @@ def test_a_folder_that_cant_be_made_gets_a_clear_error(tmp_path):
     result = python("-m", "jsparse", "build", "--device", "cpu", "--runtime", tmp_path / "file")
     assert result.returncode == 1 and f"can't make the folder {tmp_path / 'file'}" in result.stderr
     assert "Traceback" not in result.stderr
+
+
+@needs_direct_binding
+def test_it_labels_a_sweep_as_python_does(examples_build, data, tmp_path):
+    sweep = next(data.rglob("*.label"))
+    points = next(path for path in data.rglob(f"{sweep.stem}.bin") if path.stat().st_size == 4 * sweep.stat().st_size)
+    model, output = tmp_path / "labeller.safetensors", tmp_path / "sweep.label"
+    output_of(ROOT / "examples/deploy/export_labeller.py", points, sweep, model, "--steps", 30)
+    run(examples_build / "label_sweep", model, points, output)
+    labels, truth = np.fromfile(output, np.uint32), np.fromfile(sweep, np.uint32) & 0xFFFF
+    assert np.array_equal(labels, jsparse.deploy.load(model)(np.fromfile(points, "f4").reshape(-1, 4)).values.argmax(1))
+    assert (labels == truth).mean() > 1.5 * np.bincount(truth).max() / len(truth)
+
+    (tmp_path / "cut.bin").write_bytes(points.read_bytes()[:100])
+    for arguments, words in (
+        ((points, points, output), "no exported model"),
+        ((model, tmp_path / "cut.bin", output), "no whole number of points"),
+        ((model, tmp_path / "none.bin", output), "can't read"),
+        ((PINNED, points, output), "2 inputs"),
+    ):
+        result = subprocess.run([examples_build / "label_sweep", *arguments], capture_output=True, text=True)
+        assert result.returncode == 1 and words in result.stderr
+    assert np.array_equal(np.fromfile(output, np.uint32), labels)
+
+
+def test_damaged_programs_under_the_sanitizers(runtime, tmp_path):
+    """JSPARSE_FUZZ_TRIES makes it a longer run."""
+    tries, library = int(os.environ.get("JSPARSE_FUZZ_TRIES", 1500)), runtime / "lib"
+    flags = ["-std=c++17", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
+    linking = f"-L{library}", "-ljsparse", "-ldl", "-o", tmp_path / "fuzz"
+    run("g++", *flags, f"-I{ROOT / 'csrc'}", ROOT / "tests/deploy/fuzz.cpp", *linking)
+    arguments = PINNED, tmp_path / "damaged", str(tries), "0"
+    report = run(tmp_path / "fuzz", *arguments, LD_LIBRARY_PATH=str(library), OMP_NUM_THREADS="1")
+    loaded, parsed, ran = map(int, re.findall(r"\d+", report))
+    assert loaded < tries / 20 < ran < parsed < tries

@@ -15,6 +15,7 @@ from jsparse.backends.meta.norm import norm, row_norm
 from jsparse.backends.meta.pool import depthwise, pool
 from jsparse.backends.meta.rows import spmm, take
 from jsparse.backends.meta.sites import downsample, lookup, neighbours, survey
+from jsparse.ops.columns import block_diagonal
 from jsparse.runtime.arrays import cast
 
 
@@ -28,6 +29,7 @@ class MetaBackend(Backend):
     activate = staticmethod(activate)
     join = staticmethod(join)
     split = staticmethod(split)
+    block_diagonal = staticmethod(block_diagonal)
     take = staticmethod(take)
     spmm = staticmethod(spmm)
     conv = staticmethod(conv)

@@ -60,7 +60,8 @@ def drop_path(input: SparseTensor, p: float = 0.5, is_train: bool = False) -> Sp
     """As `dropout`, but it zeroes whole batch items."""
     values = checks.features("drop_path", checks.sparse("drop_path", input))
     if check_probability(p) and is_train and values.numel():
-        backend, ones = backends.select(), to_var(np.ones((input.batch_size, 1), wide_dtype(values))).stop_grad()
+        backend, one = backends.select(), to_var(np.ones((1, 1), wide_dtype(values))).stop_grad()
+        ones = backend.spread(one, None, input.batch_size)
         gains = backend.cast(backend.dropout(ones, float(p)), str(values.dtype)).stop_grad()
         return input * broadcast(input, gains).values.stop_grad()
     return input.replace(values)

@@ -25,12 +25,7 @@ def grouped_conv(
     most = max(1, _SLICE_CHANNELS // max(inputs, outputs))
     shared = next(count for count in range(most, 0, -1) if groups % count == 0)
     slices, taps = groups // shared, weight.shape[0] if weight.ndim == 3 else 1
-    blocks = backend.cast(weight, wide_dtype(x)).reshape(taps, inputs, -1)
-    blocks = blocks.reindex(
-        [taps, shared * inputs, groups * outputs],
-        ["i0", f"i1%{inputs}", "i2"],
-        overflow_conditions=[f"i1/{inputs}!=i2/{outputs}%{shared}"],
-    )
+    blocks = backend.block_diagonal(backend.cast(weight, wide_dtype(x)).reshape(taps, inputs, -1), shared, outputs)
     columns = backend.split(blocks.reshape(-1, groups * outputs), slices)
     weights = [part.reshape(taps, shared * inputs, -1) for part in columns]
     biases = (

@@ -10,8 +10,7 @@ from jsparse import backends
 from jsparse.coords.combine import subset, subset_on_host
 from jsparse.coords.curves import along_curve
 from jsparse.nn.functional import checks
-from jsparse.ops.rows import RowTable
-from jsparse.ops.select import select_rows
+from jsparse.runtime import scopes
 from jsparse.runtime.arguments import per_axis
 from jsparse.runtime.arrays import as_array, in_loader_worker, to_numpy, to_var
 from jsparse.tensor import SparseTensor
@@ -25,7 +24,7 @@ def prune(input: SparseTensor, mask: Any) -> SparseTensor:
     [[0, 5, 0, 0]]
     """
     coords, backend = checks.sparse("prune", input).coords, backends.select()
-    mask, rows = as_array("mask", mask), len(coords)
+    mask, rows = as_array("mask", mask), coords.index.rows
     if list(mask.shape) not in ([rows], [rows, 1]):
         raise ValueError(f"prune needs a mask with one entry for each of {rows} rows, got shape {list(mask.shape)}")
     if rows and mask.dtype != "bool":
@@ -33,8 +32,8 @@ def prune(input: SparseTensor, mask: Any) -> SparseTensor:
     if in_loader_worker():
         mask = mask.astype(bool).reshape(rows)
         return input.replace(to_numpy(input.values_on(coords))[mask], subset_on_host(coords, mask))
-    kept = RowTable(select_rows(to_var(mask).bool().reshape(rows)), rows)
-    return input.replace(backend.take(input.values_on(coords), kept), subset(coords, kept, backend))
+    kept, kept_rows = subset(coords, to_var(mask).bool().reshape(rows), backend)
+    return input.replace(backend.take(input.values_on(coords), kept_rows), kept)
 
 
 def crop(input: SparseTensor, low: Any = None, high: Any = None) -> SparseTensor:
@@ -64,7 +63,7 @@ def broadcast(input: SparseTensor, per_item: Any) -> SparseTensor:
     """
     index, backend = checks.sparse("broadcast", input).coords.index, backends.select()
     per_item, items = checks.features("broadcast", to_var(as_array("values", per_item))), index.items(backend)
-    if per_item.shape[0] != items.count:
+    if not scopes.current().recorder and per_item.shape[0] != items.count:  # a Program checks this as it runs
         raise ValueError(f"broadcast needs a row for each of {items.count} items, got {per_item.shape[0]}")
     return input.replace(backend.spread(per_item, items, index.rows))
 
