@@ -14,6 +14,7 @@ level, sparse networks predict the occupancies of the next, four bits at a time.
 from __future__ import annotations
 
 import argparse
+import tempfile
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+import jsparse
 import jsparse.nn as spnn
 from jsparse import SparseTensor, convert
 from jsparse.data import read_points
@@ -93,6 +95,15 @@ def eager(module: nn.Module) -> Network:
             return module(SparseTensor(values, indices)).values.numpy()
 
     return network
+
+
+def exported(module: nn.Module) -> Network:
+    """It runs from a file, as it would where there is no Jittor."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "network.safetensors")
+        jsparse.export(module, SparseTensor(np.zeros((1, CHANNELS), np.float32), [[0, 0, 0]]), path)
+        model = jsparse.deploy.load(path, "cuda" if jt.flags.use_cuda else "cpu")
+    return lambda values, indices: model(values, indices).values
 
 
 class Level(NamedTuple):
@@ -188,6 +199,7 @@ def parse_arguments() -> argparse.Namespace:
     add("sweeps", type=Path, nargs="+", metavar="SWEEP")
     add("--posq", type=float, nargs="+", default=[16], help="RENO's posQ, the width of a cell in mm; default 16")
     add("--cpu", action="store_true", help="leave the GPU unused")
+    add("--exported", action="store_true", help="export the networks, and run those")
     args = parser.parse_args()
     if not all(1 <= posq <= 65536 for posq in args.posq):
         parser.error("--posq must be from 1 to 65536")
@@ -198,7 +210,7 @@ def main() -> None:
     args = parse_arguments()
     jt.flags.use_cuda = int(jt.has_cuda and not args.cpu)
     try:
-        codec = Codec.of(load_model(args.checkpoint))
+        codec = Codec.of(load_model(args.checkpoint), exported if args.exported else eager)
         for path in args.sweeps:
             xyz = read_points(path).xyz
             for posq in args.posq:

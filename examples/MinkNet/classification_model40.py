@@ -100,6 +100,7 @@ def main() -> None:
         raise SystemExit(f"{len(train.labels)} training shapes are too few for {jt.world_size} ranks.")
     place = choose_device(args.seed)
     model = MinkNet(classes, args.width, args.voxel_size)
+    model = jsparse.compile(model) if args.compile else model
     trainer = Trainer(
         model, args, {"classes": classes, "width": args.width, "voxel_size": args.voxel_size}, WEIGHT_DECAY
     )

@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 
+import jsparse
 import jsparse.nn.functional as F
 from jsparse import distributed
 from jsparse.data import (
@@ -94,7 +95,7 @@ def train(args: argparse.Namespace) -> None:
     sampling = {"voxel_size": args.voxel_size, "features": args.features, "center": groups[0].labels == "plain"}
     settings = {**sampling, **classes._asdict(), "model": args.model, "width": args.width}
     place = choose_device(args.seed)
-    model = build(settings)
+    model = jsparse.compile(build(settings)) if args.compile else build(settings)
     trainer = Trainer(model, args, settings, WEIGHT_DECAY)
 
     common = {**sampling, "columns": args.columns, "batch_size": args.batch_size, "num_workers": args.num_workers}

@@ -43,7 +43,9 @@ def _host_array(port: dict[str, Any], given: Any) -> np.ndarray:
             f"NumPy has no bfloat16, which {port['name']} needs: export with a float32 example, under autocast"
         )
     array = array.astype(wanted or array.dtype.newbyteorder("="), casting="same_kind", copy=False)
-    return np.require(array[:, None] if array.ndim == 1 and len(port["shape"]) == 2 else array, requirements="CA")
+    return np.require(
+        array[:, None] if array.ndim == 1 and len(port["shape"]) == 2 else array, requirements=("C", "ALIGNED")
+    )
 
 
 class Model:

@@ -99,7 +99,8 @@ def _broadcast(small: StandIn, big: StandIn) -> StandIn | None:
 
 def combine(kind: Combination, left: Any, right: Any) -> StandIn:
     if isinstance(left, Real) or isinstance(right, Real):
-        return RECORDING.combine(*(side if isinstance(side, Real) else floats(side) for side in (left, right)), kind)  # type: ignore[call-arg]
+        left, right = (side if isinstance(side, Real) else floats(side) for side in (left, right))
+        return RECORDING.combine(left, right, kind)
     if not all(isinstance(side, (np.ndarray, jt.Var)) for side in (left, right)):
         return NotImplemented
     dtype = common_dtype(sides := [floats(left), floats(right)])
@@ -154,7 +155,7 @@ def concat(arr: Sequence[Any], dim: int = 0) -> StandIn:
     shape, axis = parts[0].shape, range(parts[0].ndim)[dim]
     if any(part.shape[:axis] + part.shape[axis + 1 :] != shape[:axis] + shape[axis + 1 :] for part in parts):
         raise Unrecordable(f"it joins Vars of the shapes {[list(part.shape) for part in parts]}")
-    length = sum(part.shape[axis] for part in parts)  # type: ignore[misc]
+    length = sum(part.shape[axis] for part in parts)
     return reshape(join([_matrix(part, axis) for part in parts]), (*shape[:axis], length, *shape[axis + 1 :]))
 
 

@@ -119,7 +119,7 @@ class Compiled(nn.Module):
     _recordings: _Recordings
 
     def __init__(self, model: nn.Module, strict: bool) -> None:
-        vars(self)["_recordings"] = _Recordings(model, strict)
+        object.__setattr__(self, "_recordings", _Recordings(model, strict))
 
     @property
     def _uncompiled(self) -> nn.Module:

@@ -59,7 +59,7 @@ def _outputs(nest: Any, prefix: str, ports: list[tuple[str, Value]]) -> Any:
     if not isinstance(nest, (SparseTensor, jt.Var)):
         raise Unrecordable(f"it returns a {type(nest).__name__}, and not tensors in lists or in dicts by name")
     sparse = isinstance(nest, SparseTensor)
-    parts = {"values": nest.values, "indices": nest.coords.index.array} if sparse else {"values": nest}
+    parts: dict[str, Any] = {"values": nest.values, "indices": nest.coords.index.array} if sparse else {"values": nest}
     described: dict[str, Any] = dict(zip(parts, count(len(ports))))
     ports += [(prefix + name, var.value) for name, var in parts.items()]
     return {**described, "stride": nest.stride if sparse else None}
@@ -121,6 +121,8 @@ def export(model: nn.Module, example: Any, path: str | os.PathLike[str]) -> None
         raise RuntimeError(f"{type(model).__name__} can't be exported: {explanation(failure)}") from failure.__cause__
     checksum = zlib.crc32(program.encode())
     for array in arrays.values():
-        checksum = zlib.crc32(array, zlib.crc32(f"{array.dtype}{', '.join(map(str, array.shape))}".encode(), checksum))
+        checksum = zlib.crc32(
+            array.data, zlib.crc32(f"{array.dtype}{', '.join(map(str, array.shape))}".encode(), checksum)
+        )
     with replacing(Path(path)) as file:
         file.write(save(arrays, {"jsparse.program": program, "jsparse.crc32": str(checksum)}))

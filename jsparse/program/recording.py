@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pickle
 import random
 import sys
 import traceback
@@ -35,7 +36,7 @@ def _definition(function: Any) -> tuple[str, int] | None:
 
 
 def _random_states() -> bytes:
-    return repr((random.getstate(), np.random.get_state()[1].tobytes(), np.random.get_state()[2:])).encode()
+    return pickle.dumps((random.getstate(), np.random.get_state()))
 
 
 def _check_settings() -> None:

@@ -51,16 +51,19 @@ def _promoted(x: StandIn, *parameters: Any) -> StandIn:
 
 
 def _batch_norm(layer: nn.BatchNorm, x: StandIn) -> StandIn:
-    affine = (layer.weight, layer.bias) if layer.affine else (None, None)
-    statistics, settings = (layer.running_mean, layer.running_var), (layer.is_train, layer.momentum, layer.eps)
-    return functional.batch_norm(_promoted(x, *statistics, *affine), *statistics, *affine, *settings, sync=layer.sync)
+    weight, bias = (layer.weight, layer.bias) if layer.affine else (None, None)
+    mean, variance = layer.running_mean, layer.running_var
+    x = _promoted(x, mean, variance, weight, bias)
+    return functional.batch_norm(
+        x, mean, variance, weight, bias, layer.is_train, layer.momentum, layer.eps, sync=layer.sync
+    )
 
 
 def _layer_norm(layer: nn.LayerNorm, x: StandIn) -> StandIn:
     if len(layer.normalized_shape) != 1:
         raise Unrecordable("its LayerNorm spans several axes, which has no recorded form")
-    affine = (layer.weight, layer.bias) if layer.elementwise_affine else (None, None)
-    return _on_rows(_promoted(x, *affine), lambda rows: functional.layer_norm(rows, *affine, layer.eps))
+    weight, bias = (layer.weight, layer.bias) if layer.elementwise_affine else (None, None)
+    return _on_rows(_promoted(x, weight, bias), lambda rows: functional.layer_norm(rows, weight, bias, layer.eps))
 
 
 def _dropout(layer: nn.Dropout, x: StandIn) -> StandIn:

@@ -6,7 +6,7 @@ import shutil
 import h5py
 import numpy as np
 import pytest
-from helpers import ROOT, mpirun, output_of, python
+from helpers import ROOT, mpirun, needs_direct_binding, output_of, python
 
 SCRIPT = ROOT / "examples/MinkNet/classification_model40.py"
 SMALL = ("--width", 16, "--batch_size", 16, "--voxel_size", 0.1)
@@ -61,6 +61,15 @@ def test_two_ranks_train_and_score_each_shape_once(tmp_path):
     first, *_, last = losses(ranks.stdout)
     assert last < 0.85 * first
     assert output_of(*arguments, "--resume", cwd=tmp_path).splitlines()[-1] == ranks.stdout.splitlines()[-1]
+
+
+@needs_direct_binding
+def test_a_compiled_run_trains_and_resumes_uncompiled(tmp_path):
+    arguments = (SCRIPT, "--demo", *SMALL, "--limit", 160, "--epochs", 6)
+    output = output_of("-W", "error::RuntimeWarning", *arguments, "--compile", cwd=tmp_path)
+    first, *_, last = losses(output)
+    assert last < 0.85 * first
+    assert output_of(*arguments, "--resume", cwd=tmp_path).splitlines()[-1] == output.splitlines()[-1]
 
 
 def test_download(shapes, tmp_path):

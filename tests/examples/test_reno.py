@@ -7,7 +7,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from helpers import ROOT, output_of
+from helpers import ROOT, needs_direct_binding, output_of
 
 import jittor as jt
 
@@ -26,10 +26,17 @@ def published(data):
 
 
 # The finest cells have the most ties in rounding, and in the smallest files the fixed bytes weigh most.
-@pytest.mark.parametrize(("frames", "steps"), [(["000001", "000002", "000004"], [64, 512]), (["000004"], [4])])
-def test_it_gives_the_published_bits(data, frames, steps):
+@pytest.mark.parametrize(
+    ("frames", "steps", "options"),
+    [
+        (["000001", "000002", "000004"], [64, 512], []),
+        (["000004"], [4], []),
+        pytest.param(["000002"], [64, 512], ["--exported"], marks=needs_direct_binding),
+    ],
+)
+def test_it_gives_the_published_bits(data, frames, steps, options):
     sweeps = [data / f"kitti_object/velodyne/{frame}.bin" for frame in frames]
-    output = output_of(SCRIPT, data / "reno/KITTIDetection.pt", *sweeps, "--posq", *steps)
+    output = output_of(SCRIPT, data / "reno/KITTIDetection.pt", *sweeps, "--posq", *steps, *options)
     found = {(frame, posq): int(bits) for frame, posq, bits in re.findall(r"(\d+)\.bin at posQ (\d+): (\d+)", output)}
     counts = published(data)
     wanted = {(frame, str(posq)): counts[frame, str(posq)] for frame in frames for posq in steps}

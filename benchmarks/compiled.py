@@ -1,0 +1,108 @@
+"""Times the U-Nets eager, compiled and exported, in turns, with their maps rebuilt at every step.
+
+JSPARSE_DATA=DIR python benchmarks/compiled.py [WORKLOAD ...]
+"""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+import reference
+import workloads
+from cases import CLASSES, noise
+from measure import fetch, finish, on_device
+from plain_unet import PlainUNet
+
+import jsparse
+import jsparse.nn as spnn
+import jsparse.nn.functional as F
+from jsparse import SparseTensor, optim
+from jsparse.backbones import SparseResUNet42
+from jsparse.runtime import graph
+import jittor as jt
+from jittor import nn
+
+BODIES = {"backbone": SparseResUNet42, "user's": PlainUNet}
+HOST_ROWS = 64  # of the workload "host", which is so small that the kernels hardly count
+
+
+class Segmenter(nn.Module):
+    def __init__(self, body: nn.Module) -> None:
+        self.body, self.head = body, spnn.Linear(96, CLASSES)
+
+    def execute(self, x: SparseTensor) -> jt.Var:
+        return self.head(self.body(x)[-1]).values
+
+
+def seconds(run: Callable[[], object]) -> float:
+    finish()
+    start = time.perf_counter()
+    run()
+    finish()
+    return time.perf_counter() - start
+
+
+def in_turns(runs: dict[str, Callable[[], object]], rounds: int) -> str:
+    times: dict[str, list[float]] = {name: [] for name in runs}
+    peaks = {}
+    for _ in range(1 + rounds):
+        for name, run in runs.items():
+            graph.take_peak_bytes()
+            times[name].append(seconds(run))
+            peaks[name] = graph.take_peak_bytes()
+    memory = {name: f" ({peak / 2**20:.0f} MiB)" if peak else "" for name, peak in peaks.items()}
+    return ", ".join(f"{name} {1000 * statistics.median(times[name][1:]):.2f} ms{memory[name]}" for name in runs)
+
+
+def compare(label: str, model: nn.Module, sites: np.ndarray, rounds: int, path: Path) -> None:
+    features = noise(len(sites), 4)
+    values, indices = on_device(features).stop_grad(), on_device(sites)
+    labels = on_device((sites[:, 1] // 8 % CLASSES).astype(np.int32))
+    models = {"eager": model, "compiled": jsparse.compile(model, strict=True)}
+
+    def inferring(each: nn.Module) -> Callable[[], jt.Var]:
+        return lambda: each(SparseTensor(values, indices))
+
+    model.eval()
+    with jt.no_grad():
+        runs: dict[str, Callable[[], object]] = {name: inferring(each) for name, each in models.items()}
+        reference.check(label, fetch(runs["compiled"]()), fetch(runs["eager"]()), 5e-3)
+        jsparse.export(model, SparseTensor(values, indices), path)
+        start = time.perf_counter()
+        deployed = jsparse.deploy.load(path, "cuda" if jt.flags.use_cuda else "cpu")
+        loading = time.perf_counter() - start
+        runs["exported"] = lambda: deployed(features, sites)  # from the host's memory and back
+        print(f"{label}, inference: {in_turns(runs, rounds)}. Loading takes {loading:.2f} s")
+
+    model.train()
+    optimizer, scaler = optim.SGD(model.parameters(), 1e-4, momentum=0.9), optim.LossScaler()
+
+    def training(each: nn.Module) -> Callable[[], object]:
+        return lambda: scaler.step(optimizer, F.cross_entropy(each(SparseTensor(values, indices)), labels))
+
+    times = in_turns({name: training(each) for name, each in models.items()}, rounds)
+    first, later = map(seconds, [training(jsparse.compile(model, strict=True))] * 2)
+    print(f"{label}, training: {times}. A first step takes {first - later:.2f} s more", flush=True)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("workloads", nargs="*", default=["host", "sweep"], help="default: host sweep")
+    parser.add_argument("--rounds", type=int, default=9, help="default %(default)s")
+    args = parser.parse_args()
+    jt.flags.use_cuda = int(jt.has_cuda)
+    with tempfile.TemporaryDirectory() as folder, jsparse.autocast("float16" if jt.has_cuda else None):
+        for workload in args.workloads:
+            sites = workloads.load("sweep")[:HOST_ROWS] if workload == "host" else workloads.load(workload)
+            for name, body in BODIES.items():
+                compare(f"{workload}, {name}", Segmenter(body()), sites, args.rounds, Path(folder, "model"))
+
+
+if __name__ == "__main__":
+    main()
