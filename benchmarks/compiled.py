@@ -6,6 +6,7 @@ JSPARSE_DATA=DIR python benchmarks/compiled.py [WORKLOAD ...]
 from __future__ import annotations
 
 import argparse
+import gc
 import statistics
 import tempfile
 import time
@@ -61,6 +62,7 @@ def in_turns(runs: dict[str, Callable[[], object]], rounds: int) -> str:
 
 
 def compare(label: str, model: nn.Module, sites: np.ndarray, rounds: int, path: Path) -> None:
+    gc.collect()  # the last model
     features = noise(len(sites), 4)
     values, indices = on_device(features).stop_grad(), on_device(sites)
     labels = on_device((sites[:, 1] // 8 % CLASSES).astype(np.int32))

@@ -80,8 +80,10 @@ PyObject* differentiate(Arguments given) {
                                          PyObject_IsTrue(given[2]), PyObject_IsTrue(given[3])));
 }
 
+PyObject* open_executor(Arguments given) { return lend(new ProgramLibrary(from_py_object<string>(given[0]))); }
+
 PyObject* parse_program(Arguments given) {
-  return own(new ProgramCall(*unwrap<Library>(given[0]), from_py_object<string>(given[1]), use_cuda));
+  return own(new ProgramCall(*unwrap<ProgramLibrary>(given[0]), from_py_object<string>(given[1]), use_cuda));
 }
 
 PyObject* execute(Arguments given) { return (*unwrap<ProgramCall>(given[0]))(given[1], releasing); }
@@ -140,6 +142,7 @@ PyMethodDef methods[] = {method<open_library, 1>("open_library"),
                          method<tracks_gradients, 0>("tracks_gradients"),
                          method<differentiate, 4>("differentiate"),
                          method<set_recorder, 1>("set_recorder"),
+                         method<open_executor, 1>("open_executor"),
                          method<parse_program, 2>("parse_program"),
                          method<execute, 2>("execute"),
                          method<array, 1>("array"),

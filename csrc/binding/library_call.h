@@ -14,6 +14,7 @@ namespace jsparse {
 class Library {
   void* handle_;
 
+ protected:
   void* symbol(const char* name) const {
     void* found = handle_ ? dlsym(handle_, name) : nullptr;
     if (!found) raise(PyExc_ImportError, dlerror());
@@ -33,11 +34,6 @@ class Library {
   JS_FUNCTION(infer);
   JS_FUNCTION(load_kernel);
   JS_FUNCTION(run);
-  JS_FUNCTION(parse_program);
-  JS_FUNCTION(free_program);
-  JS_FUNCTION(program_port);
-  JS_FUNCTION(execute);
-  JS_FUNCTION(release);
   NanoString jittor_dtypes[JSPARSE_DTYPE_COUNT];
 
   jsparse_tensor describe(const Var* var) const {
@@ -58,6 +54,17 @@ class Library {
 
  private:
   jsparse_dtype dtypes_[1 << NanoString::_index_nbits] = {};
+};
+
+// A build of it that has the executor.
+struct ProgramLibrary : Library {
+  using Library::Library;
+
+  JS_FUNCTION(parse_program);
+  JS_FUNCTION(free_program);
+  JS_FUNCTION(program_port);
+  JS_FUNCTION(execute);
+  JS_FUNCTION(release);
 };
 
 #undef JS_FUNCTION

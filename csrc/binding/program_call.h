@@ -7,15 +7,14 @@
 
 namespace jsparse {
 
+static thread_local std::exception_ptr pool_failure;  // which can't pass through C
+
 // The blocks that Programs hold. A result's block passes to its Var, and releasing it then does nothing.
 class Blocks {
  public:
   static jsparse_context context() {
     return {nullptr, allocate, [](void*, void* block) { held().erase(block); }, nullptr};
   }
-
-  // What the pool threw, which can't pass through C.
-  static inline thread_local std::exception_ptr failure;
 
   static VarPtr adopt(const jsparse_tensor& tensor, NanoString dtype) {
     NanoVector shape;
@@ -47,14 +46,14 @@ class Blocks {
       void* address = block.ptr;
       return held().emplace(address, move(block)), address;
     } catch (...) {
-      return failure = std::current_exception(), nullptr;
+      return pool_failure = std::current_exception(), nullptr;
     }
   }
 };
 
 // An output that Python only hands on to another Program.
 struct KeptValue {
-  const Library& library;
+  const ProgramLibrary& library;
   jsparse_value value;
 
   ~KeptValue() { library.release(&value); }
@@ -62,7 +61,7 @@ struct KeptValue {
 
 class ProgramCall {
  public:
-  ProgramCall(const Library& library, const string& text, bool cuda) : library_(library), cuda_(cuda) {
+  ProgramCall(const ProgramLibrary& library, const string& text, bool cuda) : library_(library), cuda_(cuda) {
     library.check(library.parse_program(text.c_str(), cuda ? JSPARSE_CUDA : JSPARSE_CPU, &program_));
     for (; const char* name = library.program_port(program_, JSPARSE_OUTPUT, outputs_); ++outputs_)
       results_ += *name != 0;
@@ -94,7 +93,7 @@ class ProgramCall {
     const jsparse_context context = Blocks::context();
     const jsparse_status status =
         library_.execute(program_, inputs.data(), inputs.size(), outputs.data(), outputs_, &context);
-    if (Blocks::failure) std::rethrow_exception(std::exchange(Blocks::failure, nullptr));
+    if (pool_failure) std::rethrow_exception(std::exchange(pool_failure, nullptr));
     library_.check(status);
     PyObjHolder list(PyList_New(outputs_));
     for (int i = 0; i < outputs_; ++i)
@@ -124,7 +123,7 @@ class ProgramCall {
     return output.batch_size ? Py_BuildValue("Ni", var, output.batch_size) : var;
   }
 
-  const Library& library_;
+  const ProgramLibrary& library_;
   const bool cuda_;
   jsparse_program* program_ = nullptr;
   int outputs_ = 0, results_ = 0;  // the kept values follow the results, and have no names

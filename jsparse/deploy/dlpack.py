@@ -45,21 +45,21 @@ def borrow(name: str, array: Any) -> tuple[registry.Tensor, object]:
     capsule = array.__dlpack__(stream=_LEGACY_STREAM)
     given = _inside(capsule)
     dtype, shape = f"{_KINDS.get(given.code)}{given.bits}", given.shape[: given.ndim]
-    if given.lanes != 1 or dtype not in registry.load().dtypes:
+    if given.lanes != 1 or dtype not in registry.load_with_programs().dtypes:
         raise TypeError(f"{name} must hold integers or floats")
     step = 1
     for axis in reversed(range(given.ndim)) if given.strides and all(shape) else ():
         if shape[axis] > 1 and given.strides[axis] != step:
             raise ValueError(f"{name} must be contiguous, row by row")
         step *= shape[axis]
-    return registry.load().tensor(dtype, shape, (given.data or 0) + given.byte_offset), capsule
+    return registry.load_with_programs().tensor(dtype, shape, (given.data or 0) + given.byte_offset), capsule
 
 
 class DeviceArray:
     """A result in a GPU's memory, with a `shape` and a `dtype`. Pass it to `torch.from_dlpack` or its like."""
 
     def __init__(self, tensor: registry.Tensor, owner: object, device: tuple[int, int]) -> None:
-        self.shape, self.dtype = tuple(tensor.shape[: tensor.rank]), registry.load().dtypes[tensor.dtype]
+        self.shape, self.dtype = tuple(tensor.shape[: tensor.rank]), registry.load_with_programs().dtypes[tensor.dtype]
         self._address, self._owner, self._device = tensor.data, owner, device
 
     def __dlpack_device__(self) -> tuple[int, int]:

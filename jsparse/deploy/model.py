@@ -31,7 +31,7 @@ class _Owned:
 
     def __init__(self, value: registry.Value) -> None:
         self.value = value
-        weakref.finalize(self, registry.load().c.jsparse_release, ctypes.byref(value)).atexit = False
+        weakref.finalize(self, registry.load_with_programs().c.jsparse_release, ctypes.byref(value)).atexit = False
 
 
 def _host_array(port: dict[str, Any], given: Any) -> np.ndarray:
@@ -55,7 +55,7 @@ class Model:
         if device not in _DEVICES:
             raise ValueError(f"device must be 'cpu' or 'cuda', got {device!r}")
         os.stat(path)
-        self._library, self._device, self._handle = registry.load(), _DEVICES[device], ctypes.c_void_p()
+        self._library, self._device, self._handle = registry.load_with_programs(), _DEVICES[device], ctypes.c_void_p()
         functions = self._library.c
         self._library.check(functions.jsparse_load_program(os.fsencode(path), self._device, ctypes.byref(self._handle)))
         weakref.finalize(self, functions.jsparse_free_program, self._handle).atexit = False

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from functools import cache, partial
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -25,5 +25,4 @@ def load() -> Any:
     module = jittor_internals.import_beside_core(compiled(), "jsparse_graph")
     library, find = module.open_library(str(registry.load().path)), module.find
     module.find = lambda name, macros: find(library, name)
-    module.parse_program = partial(module.parse_program, library)
     return module

@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from functools import partial
+from functools import cache, partial
 from typing import Any, Callable, Optional, TypeVar
 
 from jsparse.runtime import direct, inlined
+from jsparse.runtime.library import registry
 from jsparse.runtime.toolchain import JITTOR_VERSION
 import jittor as jt
 
@@ -96,6 +97,11 @@ def diverted(recorder: object) -> Iterator[None]:
         _module.set_recorder(before)
 
 
+@cache
+def _executor() -> object:
+    return _module.open_executor(str(registry.load_with_programs().path))
+
+
 def runnable(program: str) -> Callable[[Sequence[Any]], list[Any]]:
     """The function that runs a Program on the active device. csrc/binding/program_call.h says what it takes."""
-    return partial(_module.execute, _module.parse_program(program))
+    return partial(_module.execute, _module.parse_program(_executor(), program))

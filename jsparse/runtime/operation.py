@@ -73,8 +73,7 @@ class Operation:
                 registry.load().check(registry.NO_KERNEL)
             if jt.flags.use_cuda:
                 _check_jittors_gpu_code()
-            kernels.provide(
-                outputs, targets.CUDA if jt.flags.use_cuda else targets.CPU, self._macros, _compile_jittors_part
-            )
+            device = targets.CUDA if jt.flags.use_cuda else targets.CPU
+            kernels.provide(registry.load(), outputs, device, self._macros, _compile_jittors_part)
             outputs, steps = graph.call(self._handle, positional, keywords, trainable), steps + 1
         return outputs

@@ -18,7 +18,7 @@ _NETWORK = (
 )
 _USUAL_VARIANTS = ("4", "0")  # sites in three dimensions, and TF32 allowed
 
-_searched: set[int] = set()  # the devices whose folders the registry knows
+_searched: set[tuple[registry.Registry, int]] = set()  # the devices whose folders each registry knows
 _thread = threading.local()
 
 
@@ -43,18 +43,20 @@ def _companions(file: str, device: int) -> list[str]:
     return [found[place] for place in sorted(found)]
 
 
-def provide(file: str, device: int, macros: Mapping[str, str], before_training: Callable[[], object]) -> None:
+def provide(
+    library: registry.Registry, file: str, device: int, macros: Mapping[str, str], before_training: Callable[[], object]
+) -> None:
     """Takes the next step toward a file of kernels that the registry couldn't load.
 
     First the registry is told where to look. Then the file is built, anew if it is there but damaged. Cores that would
     stand idle build its companions, and if there are more still, they are left to `before_training`.
     """
-    library, suitable = registry.load(), _targets(device)
+    suitable = _targets(device)
     folders = [registry.SHIPPED / target.name for target in suitable] + list(map(builder.cache_folder, suitable))
-    if device not in _searched:
+    if (library, device) not in _searched:
         for folder in folders:
             library.check(library.c.jsparse_add_kernels(device, os.fsencode(folder)))
-        return _searched.add(device)
+        return _searched.add((library, device))
     with suppress(OSError):
         damaged = builder.cache_folder(suitable[0]) / file
         if not registry.loads(damaged):
@@ -68,7 +70,7 @@ def provide(file: str, device: int, macros: Mapping[str, str], before_training: 
 @ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int32, ctypes.c_char_p)
 def _provider(device: int, file: bytes) -> bool:
     try:
-        provide(file.decode(), device, {}, lambda: None)
+        provide(registry.load_with_programs(), file.decode(), device, {}, lambda: None)
     except BaseException as error:  # it can't pass through C
         _thread.failure = error
         return False
@@ -78,7 +80,7 @@ def _provider(device: int, file: bytes) -> bool:
 @contextmanager
 def provided() -> Iterator[None]:
     """Inside, a Program that lacks a kernel has it built. If that fails, this raises the reason."""
-    registry.load().c.jsparse_provide_kernels(_provider)
+    registry.load_with_programs().c.jsparse_provide_kernels(_provider)
     try:
         yield
     finally:

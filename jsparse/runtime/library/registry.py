@@ -53,7 +53,7 @@ class Parameter(ctypes.Structure):
 class Registry:
     def __init__(self, path: Path) -> None:
         self.path, self.c = path, ctypes.CDLL(str(path))
-        for name in ("last_error", "dtype_name", "operation_name", "kernel_file", "cpu_level", "program_text"):
+        for name in ("last_error", "dtype_name", "operation_name", "kernel_file", "cpu_level"):
             getattr(self.c, f"jsparse_{name}").restype = c_char_p
         self.c.jsparse_parameter_at.restype = POINTER(Parameter)
         self.dtypes = _listed(self.c.jsparse_dtype_name)  # the place of each is its number
@@ -87,14 +87,14 @@ def _listed(entry: Callable[[int], Any]) -> list[str]:
     return [text.decode() for text in itertools.takewhile(bool, map(entry, itertools.count()))]
 
 
-def build(meanwhile: Callable[[], object] = lambda: None, always_show: bool = False) -> Path:
+def build(meanwhile: Callable[[], object] = lambda: None, always_show: bool = False, programs: bool = False) -> Path:
     """The registry's file in the cache."""
-    job = sources.registry_job()
+    job = sources.registry_job(programs)
     return builder.build(targets.registry_target(), [job], None, always_show, meanwhile) / job.file
 
 
 def is_shipped() -> bool:
-    return (SHIPPED / sources.registry_job().file).exists()
+    return (SHIPPED / sources.registry_job(True).file).exists()
 
 
 def loads(path: Path) -> bool:
@@ -107,11 +107,23 @@ def loads(path: Path) -> bool:
         return False
 
 
+def _load(programs: bool) -> Registry:
+    """The shipped one, or else the cached one, which is built if need be. One that doesn't load is passed over."""
+    if loads(shipped := SHIPPED / sources.registry_job(True).file):
+        return Registry(shipped)
+    if not loads(cached := build(programs=programs)):
+        cached.unlink()
+    return Registry(build(programs=programs))
+
+
 @cache
 def load() -> Registry:
-    """The shipped one, or else the cached one, which is built if need be. One that doesn't load is passed over."""
-    if loads(shipped := SHIPPED / sources.registry_job().file):
-        return Registry(shipped)
-    if not loads(cached := build()):
-        cached.unlink()
-    return Registry(build())
+    return _load(programs=False)
+
+
+@cache
+def load_with_programs() -> Registry:
+    """Unless it is shipped, this is a second library. The two share their kernels."""
+    library = _load(programs=True)
+    library.c.jsparse_program_text.restype = c_char_p
+    return library

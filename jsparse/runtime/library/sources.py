@@ -80,12 +80,14 @@ def unit_job(file: str, macros: Mapping[str, str]) -> Job:
 
 
 @cache
-def registry_job() -> Job:
-    families = _families()
+def registry_job(programs: bool = False) -> Job:
+    """The executor of `programs` doubles the time to compile it, so eager code starts without that."""
+    families, more = _families(), [_PROGRAMS] if programs else []
     parts = [
         f"""{_defining({"JS_FAMILY": f'"{name}"', "JS_DIGEST": f'"{_digest(source, _UNIT)}"'})}#include "{source}"\n"""
         for name, source in families.items()
     ]
-    digest = _digest(_INTERFACE, _PROGRAMS, _UNIT, *families.values())
+    digest = _digest(_INTERFACE, _UNIT, *families.values(), *more)
     digest = hashlib.sha256(" ".join([digest, *families]).encode()).hexdigest()[: len(digest)]
-    return Job(f"libjsparse-{digest}.so", "".join([f'#include "{_INTERFACE}"\n', *parts, f'#include "{_PROGRAMS}"\n']))
+    parts += (f'#include "{source}"\n' for source in more)
+    return Job(f"libjsparse-{digest}.so", "".join([f'#include "{_INTERFACE}"\n', *parts]))
