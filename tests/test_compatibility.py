@@ -25,6 +25,7 @@ PACKAGES = (
     ".convert",
     ".fields",
     ".distributed",
+    ".deploy",
 )
 
 
@@ -37,7 +38,7 @@ def signatures():
     """The parameters of each public function, class and method. A ! marks a keyword-only one."""
     found = {}
     for package in (import_module(f"jsparse{name}") for name in PACKAGES):
-        for name in package.__all__:
+        for name in (*package.__all__, *["compile"] * (package.__name__ == "jsparse")):
             target, path = getattr(package, name), f"{package.__name__}.{name}"
             if inspect.isfunction(target):
                 found[path] = parameters(target)

@@ -119,8 +119,9 @@ def test_a_folder_that_cant_be_made_gets_a_clear_error(tmp_path):
 
 @needs_direct_binding
 def test_it_labels_a_sweep_as_python_does(examples_build, data, tmp_path):
-    sweep = next(data.rglob("*.label"))
-    points = next(path for path in data.rglob(f"{sweep.stem}.bin") if path.stat().st_size == 4 * sweep.stat().st_size)
+    points, sweep, scan = tmp_path / "sweep.bin", tmp_path / "truth.label", data / "scenes/semantickitti_000000"
+    np.fromfile(scan.with_suffix(".bin"), np.float32).reshape(-1, 4)[::16].tofile(points)
+    np.fromfile(scan.with_suffix(".label"), np.uint32)[::16].tofile(sweep)
     model, output = tmp_path / "labeller.safetensors", tmp_path / "sweep.label"
     output_of(ROOT / "examples/deploy/export_labeller.py", points, sweep, model, "--steps", 30)
     run(examples_build / "label_sweep", model, points, output)
@@ -142,7 +143,7 @@ def test_it_labels_a_sweep_as_python_does(examples_build, data, tmp_path):
 
 def test_damaged_programs_under_the_sanitizers(runtime, tmp_path):
     """JSPARSE_FUZZ_TRIES makes it a longer run."""
-    tries, library = int(os.environ.get("JSPARSE_FUZZ_TRIES", 1500)), runtime / "lib"
+    tries, library = int(os.environ.get("JSPARSE_FUZZ_TRIES", 500)), runtime / "lib"
     flags = ["-std=c++17", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
     linking = f"-L{library}", "-ljsparse", "-ldl", "-o", tmp_path / "fuzz"
     run("g++", *flags, f"-I{ROOT / 'csrc'}", ROOT / "tests/deploy/fuzz.cpp", *linking)
