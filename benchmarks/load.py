@@ -1,6 +1,7 @@
 """Checks JSparse under load. It exits with an error unless every chosen check passes.
 
 training     memory levels off while training on clouds of ever-changing size
+compiled     the same with a compiled model, and an exported one beside it
 pruning      the same while pruned outputs are fed back in
 voxels       20 million voxels through convolutions, forward and backward
 elements     2**31 values and more through a convolution, a norm and pooling; needs 50 GB
@@ -12,6 +13,7 @@ from __future__ import annotations
 import argparse
 import gc
 import resource
+import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import suppress
@@ -91,6 +93,22 @@ def training(steps: int = 5000, rows: int = 4000) -> None:
             size = int(rng.integers(rows // 20, rows))
             optimizer.step(F.cross_entropy(model(batch(rng, size)), labels))
             yield size
+
+    check_levels_off(loop(), steps)
+
+
+def compiled(steps: int = 5000, rows: int = 4000) -> None:
+    def loop() -> Iterator[int]:
+        rng, (model, optimizer), labels = np.random.default_rng(0), classifier(8), jt.array([0, 1])
+        fast = jsparse.compile(model, strict=True)
+        with tempfile.TemporaryDirectory() as folder:
+            jsparse.export(model, batch(rng, rows), Path(folder, "model"))
+            deployed = jsparse.deploy.load(Path(folder, "model"), "cuda" if jt.flags.use_cuda else "cpu")
+        while True:
+            x = batch(rng, int(rng.integers(rows // 20, rows)))
+            deployed(*x.stored())
+            optimizer.step(F.cross_entropy(fast(x), labels))
+            yield len(x.coords)
 
     check_levels_off(loop(), steps)
 
@@ -276,7 +294,7 @@ def exhaustion(rows: int = 400_000) -> None:
 
 
 CHECKS: dict[str, Callable[..., None]] = {
-    check.__name__: check for check in (training, pruning, voxels, elements, exhaustion)
+    check.__name__: check for check in (training, compiled, pruning, voxels, elements, exhaustion)
 }
 
 
@@ -285,7 +303,7 @@ def main() -> None:
     parser.add_argument("checks", nargs="+", choices=CHECKS, metavar="CHECK")
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda" if jt.has_cuda else "cpu")
     parser.add_argument("--rows", type=int, help="voxels, in place of each check's own number")
-    parser.add_argument("--steps", type=int, default=5000, help="of training and pruning")
+    parser.add_argument("--steps", type=int, default=5000, help="of training, compiled and pruning")
     args = parser.parse_args()
     if args.device == "cuda" and not jt.has_cuda:
         parser.error("there is no usable GPU: `python -m jsparse doctor` says why")
@@ -297,7 +315,10 @@ def main() -> None:
     jt.flags.use_cuda = int(args.device == "cuda")
     jt.set_global_seed(0)
     for name in args.checks:
-        options, start = {"steps": args.steps} if name in ("training", "pruning") else {}, time.perf_counter()
+        options, start = (
+            {"steps": args.steps} if name in ("training", "compiled", "pruning") else {},
+            time.perf_counter(),
+        )
         print(f"{name} on the {'GPU' if jt.flags.use_cuda else 'CPU'}", flush=True)
         CHECKS[name](**options, **({} if args.rows is None else {"rows": args.rows}))
         print(f"{name} passed in {time.perf_counter() - start:.0f} s", flush=True)
