@@ -24,6 +24,43 @@ struct FloorOp : Definition {
   }
 };
 
+struct Divide {
+  template <class A>
+  JS_INLINE A operator()(A x, A divisor) const {
+    return x / divisor;
+  }
+};
+
+struct DivideOp : Definition {
+  static constexpr const char* kName = "divide";
+  Tensor x = input("x", floats()), divisor = input("divisor", x.dtype());
+  Output y = output("y");
+
+  Unit infer() { return expect_like("divisor", divisor, x), y.make_like(x), x.dtype(); }
+
+  template <class T>
+  void run(Context& ctx) {
+    map_elements(ctx, x.numel(), y.data<T>(), Divide{}, x.data<T>(), divisor.data<T>());
+  }
+};
+
+// A cast from any type, such as a mask or coordinates.
+struct ToFloatsOp : Definition {
+  static constexpr const char* kName = "to_floats";
+  Tensor x = input("x", kAnyDtype);
+  Dtype to = dtype("dtype", kWideFloats);
+  Output y = output("y");
+
+  Unit infer() { return y.make_like(x, to), to; }
+
+  template <class T>
+  void run(Context& ctx) {
+    const AnyNumbers numbers{x.data(), x.dtype()};
+    T* result = y.data<T>();
+    for_each(ctx, x.numel(), JS_LAMBDA(int64_t i) { result[i] = T(double(numbers[i])); });
+  }
+};
+
 // A GPU's fast pow takes no negative base, so the sign is put back by hand.
 template <class A>
 struct Power {
@@ -115,6 +152,6 @@ struct UniformOp : Definition {
   }
 };
 
-JS_OPERATIONS(unit_per_float, FloorOp, PowerOp, CompareOp, UniformOp)
+JS_OPERATIONS(unit_per_float, FloorOp, DivideOp, ToFloatsOp, PowerOp, CompareOp, UniformOp)
 
 }  // namespace jsparse

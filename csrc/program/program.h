@@ -60,9 +60,9 @@ inline const std::vector<Builtin>& builtins() {
 // The operations that a Program may call. Each is safe on any tensors that pass its checks, once its row numbers come
 // from the executor.
 constexpr std::string_view kCallable =
-    " activate affine cast combine compare conv conv_weight_grad depthwise depthwise_weight_grad dropout floor"
+    " activate affine cast combine compare conv conv_weight_grad depthwise depthwise_weight_grad divide dropout floor"
     " from_dense gate global_pool join merge_points norm norm_grad patch_attention patch_attention_grad pool pool_grad"
-    " power row_norm row_norm_grad split spread take_rows to_dense uniform ";
+    " power row_norm row_norm_grad split spread take_rows to_dense to_floats uniform ";
 
 // The parameters that take row numbers, their count, or a dense grid. They are filled from the geometry that a step is
 // "over".

@@ -62,7 +62,7 @@ def subset_on_host(coords: CoordSet, mask: np.ndarray) -> CoordSet:
 
 def same_items(first: SiteIndex, second: SiteIndex) -> bool:
     """Whether each row is in the same item in both. This costs a sync."""
-    if first.rows != second.rows or not first.rows:
+    if int(first.rows) != int(second.rows) or not first.rows:  # a recording's counts refuse to be numbers
         return first.rows == second.rows
     if isinstance(first.array, np.ndarray) or isinstance(second.array, np.ndarray):
         return np.array_equal(to_numpy(first.array)[:, 0], to_numpy(second.array)[:, 0])

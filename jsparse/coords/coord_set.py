@@ -38,13 +38,14 @@ class CoordSet:
     ) -> None:
         indices, ndim = as_array("indices", indices), dimensions(ndim)
         check_shape("indices", indices, ndim)
-        if batch_size is not None:
+        recorder = scopes.current().recorder
+        if batch_size is not None and not (recorder and recorder.is_count(batch_size)):
             batch_size = check_items(count("batch_size", batch_size, minimum=0))
         stride, bounds = (
             integers("stride", stride, 1, ndim),
             None if bounds is None else integers("bounds", bounds, 1, ndim),
         )
-        if recorder := scopes.current().recorder:
+        if recorder:
             self.index: SiteIndex = recorder.sites.index(indices, stride, batch_size, bounds)
         else:
             self.index = SiteIndex(to_sites(indices, (1.0,) * ndim), stride, batch_size, bounds)

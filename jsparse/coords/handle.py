@@ -22,7 +22,7 @@ def origin(handle: object) -> CoordSet | None:
     if coords is None or not isinstance(handle, jt.Var) or handle.id != identity:
         return None
     # Assignment gives a Var a new id. Writing through `.data` doesn't, but it leaves the Var in host memory.
-    if handle.numel() and handle.location() == "cpu":
+    if handle.shape[0] and handle.location() == "cpu":
         array = coords.index.array
         if not np.array_equal(handle.data, array if isinstance(array, np.ndarray) else array.data):
             return None

@@ -22,6 +22,7 @@ from jsparse.program.sites import RecordedGroups
 from jsparse.program.stand_in import StandIn
 from jsparse.program.steps import Count, Unrecordable
 from jsparse.runtime.arrays import FLOATS, wide_dtype
+from jsparse.runtime.operation import DTYPES
 import jittor as jt
 
 
@@ -36,8 +37,12 @@ def floats(var: Any) -> StandIn:
 def to_dtype(x: StandIn, dtype: Any) -> StandIn:
     name = getattr(dtype, "__name__", str(dtype))
     name = {"float": "float32", "double": "float64", "half": "float16"}.get(name, name)
-    if name != str(x.dtype) and not {name, str(x.dtype)} <= FLOATS:
-        raise Unrecordable(f"it casts {x.dtype} to {name}, and only casts between floats have recorded forms")
+    if name == str(x.dtype):
+        return clone(x)
+    if name not in FLOATS:
+        raise Unrecordable(f"it casts {x.dtype} to {name}, and only casts to floats have recorded forms")
+    if not x.dtype.is_float():
+        [x] = active().call("to_floats", (x, DTYPES["float64" if name == "float64" else "float32"]), {})
     return cast(x, name)
 
 
@@ -53,8 +58,7 @@ def reshape(x: StandIn, *shape: Any) -> StandIn:
         raise Unrecordable(f"it reshapes {list(x.shape)} to {lengths}, which doesn't fit every number of rows")
     if tuple(lengths) == x.shape:
         return clone(x)
-    y, before = StandIn(recorder.step("reshape", x=x.value, shape=lengths)[0], str(x.dtype), tuple(lengths)), x.shape
-    return attach(y, (x,), lambda dy: [reshape(dy, before)])
+    return recorder.reshaped(x, lengths)
 
 
 def clone(x: StandIn) -> StandIn:
@@ -66,7 +70,9 @@ def _unsqueeze(x: StandIn, dim: int) -> StandIn:
     return reshape(x, (*x.shape[:axis], 1, *x.shape[axis:]))
 
 
-def _squeeze(x: StandIn, dim: int) -> StandIn:
+def _squeeze(x: StandIn, dim: int | None = None) -> StandIn:
+    if dim is None:
+        raise Unrecordable("squeeze() would drop the rows whenever there is one: name the axis")
     axis = range(x.ndim)[dim]
     return reshape(x, x.shape[:axis] + x.shape[axis + 1 :])
 
@@ -81,13 +87,18 @@ def _matrix(x: StandIn, axis: int) -> StandIn:
 
 
 def filled(number: float, shape: Sequence[int | Count], dtype: Any = "float32") -> StandIn:
-    row = to_dtype(active().constant(np.full((1, int(active().product(shape[1:]))), number, np.float32)), dtype)
+    row = to_dtype(active().constant(np.full((1, int(active().product(shape[1:]))), float(number))), dtype)
     return reshape(spread(row, None, shape[0]), shape)  # type: ignore[arg-type]
 
 
 def _broadcast(small: StandIn, big: StandIn) -> StandIn | None:
     """`small` in the shape of `big`, if it has the first axes of that, or the last."""
     padded = (1,) * (big.ndim - small.ndim) + small.shape
+    if small.ndim > big.ndim:
+        return None
+    if isinstance(padded[0], Count) and isinstance(big.shape[0], Count) and padded[0] is not big.shape[0]:
+        small = active().with_rows(small, big.shape[0])
+        padded = small.shape
     if padded == big.shape:
         return small if small.ndim == big.ndim else reshape(small, padded)
     for axis in range(1, big.ndim + 1):
@@ -97,40 +108,59 @@ def _broadcast(small: StandIn, big: StandIn) -> StandIn | None:
     return None
 
 
+def _alike(left: Any, right: Any) -> tuple[StandIn, StandIn]:
+    """Both in one type and shape. Integers take the type of the other side's floats."""
+    sides = [
+        active().known(side) if isinstance(side, jt.Var) or side.dtype.kind != "f" else floats(side)
+        for side in (left, right)
+    ]
+    dtype = common_dtype([side for side in sides if side.dtype.is_float()] or [floats(left)])
+    left, right = (side if side.dtype == dtype else to_dtype(side, dtype) for side in sides)
+    if (wide := _broadcast(right, left)) is not None:
+        return left, wide
+    if (wide := _broadcast(left, right)) is not None:
+        return wide, right
+    raise Unrecordable(f"it broadcasts {list(left.shape)} with {list(right.shape)}, which has no recorded form")
+
+
 def combine(kind: Combination, left: Any, right: Any) -> StandIn:
     if isinstance(left, Real) or isinstance(right, Real):
         left, right = (side if isinstance(side, Real) else floats(side) for side in (left, right))
         return RECORDING.combine(left, right, kind)
     if not all(isinstance(side, (np.ndarray, jt.Var)) for side in (left, right)):
         return NotImplemented
-    dtype = common_dtype(sides := [floats(left), floats(right)])
-    left, right = (cast(side, dtype) for side in sides)
-    if (wide := _broadcast(right, left)) is not None:
-        return RECORDING.combine(left, wide, kind)
-    if (wide := _broadcast(left, right)) is not None:
-        return RECORDING.combine(wide, right, kind)
-    raise Unrecordable(f"it broadcasts {list(left.shape)} with {list(right.shape)}, which has no recorded form")
+    return RECORDING.combine(*_alike(left, right), kind)
 
 
 def power(x: StandIn, y: Any) -> StandIn:
     if not isinstance(y, Real):
         raise Unrecordable("it takes a Var as an exponent, which has no recorded form")
-    base, exponent = for_kernels(floats(x)), float(y)
+    base, exponent = active().pin(for_kernels(floats(x))), float(y)
     [result] = active().call("power", (base, exponent), {})
     if exponent:
         result = attach(result, (base,), lambda dy: [multiply(dy, affine(power(base, exponent - 1), exponent))])
     return cast(result, str(x.dtype))
 
 
+def _quotient(left: StandIn, right: StandIn) -> StandIn:
+    [y] = active().call("divide", (left, right), {})
+
+    def backward(dy: StandIn) -> list[StandIn]:
+        dleft = _quotient(dy, right)
+        return [dleft, affine(multiply(dleft, y), -1)]
+
+    return attach(y, (left, right), backward)
+
+
 def _divide(left: Any, right: Any) -> StandIn:
-    """Halves are divided in float32, where a reciprocal doesn't overflow."""
-    if isinstance(right, Count):
-        right._refuse()
-    dtype = common_dtype([floats(side) for side in (left, right) if not isinstance(side, Real)])
-    left, right = (
-        side if isinstance(side, Real) else cast(floats(side), wide_dtype(floats(side))) for side in (left, right)
-    )
-    return cast(combine(Combination.MULTIPLY, left, 1 / right if isinstance(right, Real) else power(right, -1)), dtype)
+    if isinstance(right, Real):  # as in Jittor, by the reciprocal. That of a small number would overflow in 16 bits
+        return cast(affine(cast(floats(left), wide_dtype(floats(left))), 1 / float(right)), str(floats(left).dtype))
+    if isinstance(left, Real):
+        left = filled(float(left), right.shape, floats(right).dtype)
+    if not all(isinstance(side, (np.ndarray, jt.Var)) for side in (left, right)):
+        return NotImplemented
+    left, right = _alike(left, right)
+    return cast(_quotient(*(active().pin(for_kernels(side)) for side in (left, right))), str(left.dtype))
 
 
 def _floor(x: StandIn) -> StandIn:
@@ -160,7 +190,7 @@ def concat(arr: Sequence[Any], dim: int = 0) -> StandIn:
 
 
 def _range_of(x: StandIn, axis: int, chosen: range) -> StandIn:
-    matrix, inner = _matrix(floats(x), axis), int(active().product(x.shape[axis + 1 :]))
+    matrix, inner = _matrix(x, axis), int(active().product(x.shape[axis + 1 :]))
     sides = chosen.start * inner, (int(x.shape[axis]) - chosen.stop) * inner
     widths = [width for width in (sides[0], len(chosen) * inner, sides[1]) if width]
     parts, rows, place = active().call("split", (matrix, widths), {}), matrix.shape[0], bool(sides[0])
@@ -218,6 +248,22 @@ def _reversed(function: Callable[[Any, Any], StandIn]) -> Callable[[Any, Any], S
     return lambda x, other: function(other, x)
 
 
+def _in_place(function: Callable[[Any, Any], StandIn]) -> Callable[[Any, Any], StandIn]:
+    """Python binds the name to the result. Jittor would change every other name too, so those become unusable."""
+
+    def operator(x: StandIn, other: Any) -> StandIn:
+        y = function(x, other)
+        if x.given and not y.takes_gradient:
+            return x.update(y)
+        if x.given:
+            raise Unrecordable("it changes an argument or a parameter in place")
+        x.overwritten = True
+        active().overwritten.append(x)
+        return y
+
+    return operator
+
+
 def _combination(kind: Combination) -> Callable[[Any, Any], StandIn]:
     return lambda x, y: combine(kind, x, y)
 
@@ -244,6 +290,8 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "floor": _floor,
     "cast": to_dtype,
     "astype": to_dtype,
+    "to": to_dtype,
+    "type_as": lambda x, other: to_dtype(x, other.dtype),
     "reshape": reshape,
     "view": reshape,
     "flatten": _flatten,
@@ -260,6 +308,7 @@ for _name, _method in {
     **FUNCTIONS,
     **{f"__{name}__": function for name, function in _OPERATORS.items()},
     **{f"__r{name}__": _reversed(function) for name, function in _OPERATORS.items()},
+    **{f"__i{name}__": _in_place(function) for name, function in {**_OPERATORS, "pow": power}.items()},
     "__neg__": FUNCTIONS["negative"],
     **{f"__{name}__": _relation(kind) for kind, name in enumerate(("lt", "le", "eq", "ne", "ge", "gt"))},
     "__pow__": power,

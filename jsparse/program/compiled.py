@@ -5,13 +5,13 @@ from __future__ import annotations
 import linecache
 import threading
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any, NamedTuple
 
 from jsparse.ops.autograd import tracks_gradients
 from jsparse.program.arguments import Arguments
-from jsparse.program.recording import Recording
+from jsparse.program.recording import Recording, naming_the_line
 from jsparse.program.runner import Runner
 from jsparse.program.steps import Unrecordable
 from jsparse.program.watch import Watch
@@ -33,12 +33,13 @@ def explanation(failure: Unrecordable) -> str:
 class _Entry(NamedTuple):
     key: tuple[Any, ...]
     watch: Watch
-    runner: Runner | None  # or the call runs eagerly
+    runner: Runner | str  # or why there is none
+    place: tuple[str, int] | None
     frozen: list[bool]
 
     def serves(self, key: tuple[Any, ...]) -> bool:
         same = key == self.key and self.watch.is_unchanged()
-        return same and (self.runner is None or _frozen(self.runner) == self.frozen)
+        return same and (isinstance(self.runner, str) or _frozen(self.runner) == self.frozen)
 
 
 def _frozen(runner: Runner) -> list[bool]:
@@ -57,44 +58,46 @@ class _Recordings:
 
     def _refuse(self, failure: Unrecordable) -> None:
         if self.strict:
-            raise RuntimeError(
-                f"{type(self.model).__name__} can't be compiled: {explanation(failure)}"
-            ) from failure.__cause__
+            raise RuntimeError(f"{type(self.model).__name__} can't be compiled: {explanation(failure)}") from None
         if failure.place not in self._warned:
             self._warned.add(failure.place)
-            warnings.warn(f"{type(self.model).__name__} runs uncompiled: {explanation(failure)}", RuntimeWarning, 5)
+            warnings.warn(f"{type(self.model).__name__} runs uncompiled: {explanation(failure)}", RuntimeWarning, 4)
 
-    def _runner(self, arguments: Arguments) -> Runner | None:
+    def _entry(self, arguments: Arguments) -> _Entry:
         key = arguments.signature, scopes.current(), tracks_gradients(), jt.flags.use_cuda, jt.flags.amp_reg
         for place, entry in enumerate(self._entries):
             if entry.serves(key):
                 self._entries.insert(0, self._entries.pop(place))
                 self._misses = 0
-                return entry.runner
+                return entry
         self._misses += 1
         if self._misses > _MOST_MISSES:
             self._entries.clear()
-            if self._warned:
-                return None
-            raise Unrecordable(
-                "a plain argument, an attribute or a global that it reads changes at every call: make that a Var"
-            )
+            reason = "a plain argument, an attribute or a global that it reads changes at every call: make that a Var"
+            raise Unrecordable(reason, next(iter(self._warned), None))  # so that no second warning follows
         try:
-            runner = Runner(Recording(self.model, arguments))
+            with naming_the_line(self.model):
+                runner = Runner(Recording(self.model, arguments))
+            entry = _Entry(key, Watch(self.model), runner, None, _frozen(runner))
         except Unrecordable as failure:
-            self._refuse(failure)
-            runner = None
-        self._entries[_KEPT_RECORDINGS - 1 :] = []
-        self._entries.insert(0, _Entry(key, Watch(self.model), runner, _frozen(runner) if runner else []))
-        return runner
+            entry = _Entry(key, Watch(self.model), str(failure), failure.place, [])
+        self._entries[:] = [entry, *self._entries[: _KEPT_RECORDINGS - 1]]
+        return entry
+
+    def _runner(self, nest: Any) -> tuple[Runner, Arguments]:
+        with self._lock, naming_the_line(self.model):
+            entry = self._entry(arguments := Arguments(nest))
+            if isinstance(entry.runner, str) and arguments.is_ambiguous:
+                entry = self._entry(arguments := Arguments(nest, fixed_vectors=True))
+        if isinstance(entry.runner, str):
+            raise Unrecordable(entry.runner, entry.place)
+        return entry.runner, arguments
 
     def call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if scopes.current().recorder:
             return self.model(*args, **kwargs)
         try:
-            arguments = Arguments((args, kwargs))
-            with self._lock:
-                runner = self._runner(arguments)
+            runner, arguments = self._runner((args, kwargs))
         except Unrecordable as failure:
             self._refuse(failure)
             runner = None
@@ -141,6 +144,15 @@ class Compiled(nn.Module):
 
     def __getitem__(self, key: Any) -> Any:
         return self._uncompiled[key]
+
+    def __len__(self) -> int:
+        return len(self._uncompiled)
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter(self._uncompiled)
+
+    def __bool__(self) -> bool:
+        return bool(self._uncompiled)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Compiled, (self._uncompiled, self._recordings.strict)

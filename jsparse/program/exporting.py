@@ -20,6 +20,7 @@ from jsparse.program.compiled import explanation
 from jsparse.program.recording import Recording
 from jsparse.program.runner import port
 from jsparse.program.steps import Step, Unrecordable, Value, needed, to_json
+from jsparse.program.wrapping import evaluating
 from jsparse.runtime import graph
 from jsparse.runtime.arrays import as_array, to_numpy, to_var
 from jsparse.runtime.operation import DTYPES
@@ -67,8 +68,14 @@ def _outputs(nest: Any, prefix: str, ports: list[tuple[str, Value]]) -> Any:
 
 def _contents(model: nn.Module, examples: list[Any]) -> tuple[str, dict[str, np.ndarray]]:
     """The Program and its weights."""
-    with graph.untracked():
-        recording = Recording(model, Arguments((examples, {})), evaluating=True)
+    with graph.untracked(), evaluating(model):
+        arguments = Arguments((examples, {}))
+        try:
+            recording = Recording(model, arguments)
+        except Unrecordable:
+            if not arguments.is_ambiguous:
+                raise
+            recording = Recording(model, Arguments((examples, {}), fixed_vectors=True))
     outputs: list[tuple[str, Value]] = []
     returns, inputs = _outputs(recording.returned, "", outputs), _inputs(recording, examples)
     steps = passes.optimized(recording.recorder.steps, [value for _, value in outputs])

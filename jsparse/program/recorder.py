@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jsparse.ops.arithmetic import combine
-from jsparse.ops.autograd import Backward
+from jsparse.ops.autograd import Backward, attach
 from jsparse.ops.dtypes import cast
 from jsparse.ops.records import Combination
 from jsparse.program.site_steps import SiteSteps
@@ -85,6 +85,7 @@ class Recorder:
         self.seed = StandIn(Value(), "float32", (2,))  # of each run's random numbers
         self.series = itertools.count()  # of those numbers
         self.literals: dict[int, jt.Var] = {}  # the Vars that the network made from numbers, by their ids
+        self.overwritten: list[StandIn] = []
         self._layer_of_caller = layer_of_caller
         self._forward = self.stretches
         self.sites = SiteSteps(self)
@@ -109,6 +110,9 @@ class Recorder:
         number = next(self._samples)
         return self.counts.setdefault(number, Count(owner, kind, number))
 
+    def is_count(self, number: object) -> bool:
+        return isinstance(number, Count)
+
     def product(self, lengths: Sequence[int | Count], divisor: int = 1) -> int | Count:
         counts = [length for length in lengths if isinstance(length, Count)]
         factor = math.prod(length.times if isinstance(length, Count) else length for length in lengths)
@@ -119,6 +123,16 @@ class Recorder:
         count, times = counts[0], factor // divisor
         number = count.sample // count.times * times
         return self.counts.setdefault(number, Count(count.owner, count.kind, number, times))
+
+    def reshaped(self, x: StandIn, shape: Sequence[int | Count]) -> StandIn:
+        """A run fails unless the values fill the shape."""
+        y, before = StandIn(self.step("reshape", x=x.value, shape=shape)[0], str(x.dtype), shape), x.shape
+        return attach(y, (x,), lambda dy: [self.reshaped(dy, before)])
+
+    def with_rows(self, x: Any, rows: Count) -> StandIn:
+        """For a Var whose rows only a run can show to be as many."""
+        known = self.known(x)
+        return known if known.shape[0] is rows else self.reshaped(known, (rows, *known.shape[1:]))
 
     def constant(self, array: np.ndarray | jt.Var) -> StandIn:
         var, value = to_var(array), Value()

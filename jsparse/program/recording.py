@@ -2,18 +2,15 @@
 
 from __future__ import annotations
 
-import pickle
-import random
 import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
-
-import numpy as np
+from typing import Any, NoReturn
 
 from jsparse.coords.coord_set import CoordSet
+from jsparse.coords.handle import origin
 from jsparse.program.arguments import Arguments, mapped
 from jsparse.program.backend import fuse_norms
 from jsparse.program.recorder import Recorder
@@ -35,10 +32,6 @@ def _definition(function: Any) -> tuple[str, int] | None:
     return (code.co_filename, code.co_firstlineno) if code and not is_library(function.__module__) else None
 
 
-def _random_states() -> bytes:
-    return pickle.dumps((random.getstate(), np.random.get_state()))
-
-
 def _check_settings() -> None:
     if graph.BINDING != "direct":
         raise Unrecordable("Programs need the direct binding, which JSPARSE_BINDING or this Jittor rules out")
@@ -49,7 +42,7 @@ def _check_settings() -> None:
 
 
 @contextmanager
-def _naming_the_line(model: nn.Module) -> Iterator[None]:
+def naming_the_line(model: nn.Module) -> Iterator[None]:
     """Any failure makes a network unrecordable. If it is a real error, an eager run will raise it again."""
     try:
         yield
@@ -69,20 +62,25 @@ def _naming_the_line(model: nn.Module) -> Iterator[None]:
 class Recording:
     """Calls a twin of `model` on stand-ins for the arguments `(args, kwargs)`, or raises `Unrecordable`.
 
-    With `evaluating`, the twin is in evaluation mode. With `naming`, each step lists the layers whose work it does.
+    With `naming`, each step lists the layers whose work it does.
     """
 
-    def __init__(self, model: nn.Module, arguments: Arguments, evaluating: bool = False, naming: bool = False) -> None:
+    def __init__(self, model: nn.Module, arguments: Arguments, naming: bool = False) -> None:
         self.recorder = Recorder(self._layer_of_caller if naming else list)
         self.parameters: list[tuple[str, jt.Var, StandIn]] = []
         self._counts: dict[int, Count] = {}
-        with _naming_the_line(model):
+        with naming_the_line(model):
             _check_settings()
-            self._twin = Twin(model, self._parameter)
-            for module in self._twin.modules:
-                self._prepare(module, evaluating)
-            with self.active():
-                self._record(arguments)
+            with jittor_wrapped() as wrappers:
+                self._twin = Twin(model, self._parameter, wrappers)
+                for module in self._twin.modules:
+                    self._prepare(module)
+                args, kwargs = self._stand_ins(arguments)
+                # Updates replace the values of stand-ins, so the first are noted here.
+                self.sources = {var: var.value for var in (*self.inputs, *(var for *_, var in self.parameters))}
+                self.returned = self._call(args, kwargs)
+                with self.recorder.active():
+                    self._finish()
 
     @contextmanager
     def active(self) -> Iterator[None]:
@@ -95,12 +93,11 @@ class Recording:
             frame = frame.f_back
         return [self._twin.names[id(frame.f_locals["self"])]] if frame else []
 
-    def _prepare(self, module: nn.Module, evaluating: bool) -> None:
+    def _prepare(self, module: nn.Module) -> None:
         for hook in (vars(module)[name] for name in HOOKS if name in vars(module)):
             name = self._twin.names[id(module)] or "the model"
             raise Unrecordable(f"{name} has a hook", _definition(next(iter(getattr(hook, "hooks", {}).values()), hook)))
-        if evaluating:
-            vars(module)["is_train"] = False
+        vars(module).setdefault("is_train", True)  # Jittor adds this when it is first read
 
     def _given(self, var: jt.Var, value: Value, shape: tuple[Any, ...]) -> StandIn:
         stand_in = StandIn(value, str(var.dtype), shape, var.dtype.is_float() and not var.is_stop_grad())
@@ -135,6 +132,9 @@ class Recording:
         for coords in arguments.sets:
             parent = None if coords.parent is None else self.sets[arguments.place(coords.parent, arguments.sets)]
             self.sets.append(CoordSet.over(self.indexes[arguments.place(coords.index, arguments.indexes)], parent))  # type: ignore[arg-type]
+        for var, stand_in in zip(arguments.vars, self.inputs):
+            if (source := origin(var)) is not None:
+                stand_in._jsparse_origin = self.sets[arguments.place(source, arguments.sets)], stand_in.id
         self.tensors: list[SparseTensor] = []
 
         def replaced(leaf: Any) -> Any:
@@ -149,26 +149,26 @@ class Recording:
 
         return mapped(arguments.nest, replaced)
 
-    def _record(self, arguments: Arguments) -> None:
-        args, kwargs = self._stand_ins(arguments)
-        # Updates replace the values of stand-ins, so the first are noted here.
-        self.sources = {var: var.value for var in (*self.inputs, *(var for *_, var in self.parameters))}
-        given = [(tensor.values, tensor.coords) for tensor in self.tensors]
-        watch, states = Watch((self._twin.model, args, kwargs)), _random_states()
-        try:
-            self.returned = self._twin.model(*args, **kwargs)
-            changes = not watch.is_unchanged()
-        finally:
-            watch.restore()
-        if changes or any(
-            tensor.values is not values or tensor.coords is not coords
-            for tensor, (values, coords) in zip(self.tensors, given)
-        ):
+    def _call(self, args: Any, kwargs: Any) -> Any:
+        given = [(tensor.values, tensor.coords, set(vars(tensor)) | {"_handle"}) for tensor in self.tensors]
+        watch = Watch((self._twin.model, args, kwargs), generators=True)
+        if watch.iterators:
             raise Unrecordable(
-                "it changes an attribute, a global or one of its arguments, which a Program wouldn't repeat"
+                f"it holds an iterator ({type(watch.iterators[0]).__name__}), which a Program wouldn't advance"
             )
-        if _random_states() != states:
-            raise Unrecordable("it draws random numbers in Python, which a Program wouldn't repeat")
+        try:
+            with self.recorder.active():
+                returned = self._twin.model(*args, **kwargs)
+        finally:
+            changes = watch.restore()
+        for tensor, (values, coords, names) in zip(self.tensors, given):
+            if tensor.values is not values or tensor.coords is not coords or not names.issuperset(vars(tensor)):
+                changes.append("a tensor that it was given (use x.replace)")
+        if changes:
+            raise Unrecordable(f"it changes {changes[0]}, which a Program wouldn't repeat")
+        return returned
+
+    def _finish(self) -> None:
         self.updates = [
             (var, stand_in) for _, var, stand_in in self.parameters if stand_in.value is not self.sources[stand_in]
         ]
@@ -177,7 +177,10 @@ class Recording:
         self.results: dict[StandIn, None] = {}
         self.made: dict[RecordedIndex, None] = {}  # the new sets among the results, and their ancestors
         mapped(self.returned, self._note_result)
-        fuse_norms(self.recorder, [var.value for var in (*self.results, *(new for _, new in self.updates))])
+        outputs = [var.value for var in (*self.results, *(new for _, new in self.updates))]
+        for var in self.recorder.overwritten:  # gradients are taken at the values that they had
+            var.overwritten = False
+        fuse_norms(self.recorder, outputs)
 
     def _note_result(self, leaf: Any) -> None:
         if isinstance(leaf, SparseTensor):
@@ -190,6 +193,8 @@ class Recording:
                     raise Unrecordable("it returns sites that aren't among the network's arguments")
                 if index not in self.indexes:
                     self.made[index] = self.results[index.array] = None
+        elif type(leaf) is StandIn and origin(leaf) is not None:
+            self._note_result(origin(leaf))
         elif type(leaf) is StandIn:
             self.results[leaf] = None
         else:
@@ -202,5 +207,5 @@ class _Unread(StandIn):
     def __init__(self) -> None:
         pass
 
-    def __getattr__(self, name: str) -> Any:
+    def __getattr__(self, name: str) -> NoReturn:
         raise Unrecordable("it uses the inverse_mapping of an argument: quantize inside the network")

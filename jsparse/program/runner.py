@@ -7,6 +7,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from jsparse.coords.coord_set import CoordSet
+from jsparse.coords.handle import open_handle, origin
 from jsparse.coords.site_index import SiteIndex
 from jsparse.ops.autograd import attach_all, pin, tracks_gradients
 from jsparse.program import passes
@@ -119,7 +120,11 @@ class Runner:
         made = self._forward(known)
         saved.update((value, _pinned(made[value])) for value in self._saved if value in made)
 
-        results = {var: made[var.value.final] for var in recording.results}
+        results, taken = {}, set()
+        for var in recording.results:  # each gets a Var of its own, which the caller may change in place
+            value = var.value.final
+            results[var] = made[value].clone() if value in taken and type(made[value]) is jt.Var else made[value]
+            taken.add(value)
         if self._trained:
             trained = [given[place] for place in self._trained]
             backward = partial(self._gradients, saved, [(var.shape, var.dtype) for var in trained])
@@ -158,5 +163,7 @@ class _Results:
             if leaf not in self._sets:
                 self._sets[leaf] = CoordSet.over(self._indexes[leaf.index], self.rebuilt(leaf.parent))
             return self._sets[leaf]
+        if (coords := origin(leaf)) is not None:
+            return open_handle(self._leaf(coords))
         var = self._results[leaf]
         return var[0].copy() if isinstance(var, tuple) else var  # a set may hold these indices too

@@ -60,8 +60,6 @@ class RecordedGroups:
 class RecordedIndex:
     """For a `SiteIndex`. Sets that are made from it have its `item_count`."""
 
-    batch_size = None
-
     def __init__(
         self,
         recorder: Recorder,
@@ -98,6 +96,7 @@ class RecordedIndex:
         return self._items
 
     known_items = item_count
+    batch_size = property(item_count)
 
     def items(self, backend: object) -> RecordedGroups:
         return RecordedGroups(self.value, self.rows, self._items)

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NoReturn, Union
+from collections.abc import Iterable
+from typing import Any, NoReturn
 
-from jsparse.program.steps import Count, Unrecordable, Value
+from jsparse.program.steps import Count, Shape, Unrecordable, Value
 import jittor as jt
-
-Shape = tuple[Union[int, Count], ...]
 
 
 class StandIn:
@@ -16,16 +15,30 @@ class StandIn:
     `isinstance` takes it for a Var, but Jittor's own functions refuse it. So nothing can compute with one unnoticed.
     """
 
+    dtype: Any
+    shape: Shape
     __array_ufunc__ = None  # so that `array * x` reaches __rmul__
 
-    def __init__(self, value: Value, dtype: str, shape: Shape, takes_gradient: bool = False) -> None:
-        self.value, self.dtype, self.shape, self.takes_gradient = value, jt.NanoString(dtype), shape, takes_gradient
+    def __init__(self, value: Value, dtype: str, shape: Iterable[int | Count], takes_gradient: bool = False) -> None:
+        self._value, self.takes_gradient = value, takes_gradient
+        vars(self).update(dtype=jt.NanoString(dtype), shape=Shape(shape))
+        self.overwritten = False  # by an operator such as +=, whose result is a new stand-in
         self.given = False  # an input or a parameter, which the caller holds too
         self.geometry: Any = None  # the set of sites, or the points by voxel, whose indices it is
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
         return jt.Var
+
+    @property
+    def value(self) -> Value:
+        if self.overwritten:
+            raise Unrecordable("it uses a Var that an operator such as += has changed under another name")
+        return self._value
+
+    @property
+    def requires_grad(self) -> bool:
+        return self.takes_gradient
 
     @property
     def ndim(self) -> int:
@@ -59,7 +72,7 @@ class StandIn:
         """For running statistics."""
         if self.takes_gradient or type(new) is not StandIn or (new.shape, new.dtype) != (self.shape, self.dtype):
             raise Unrecordable("it replaces a Var in place")
-        self.value = new.value
+        self._value = new.value
         return self
 
     def _read(self, *_: object, **__: object) -> NoReturn:
@@ -69,6 +82,11 @@ class StandIn:
         if hasattr(jt.Var, name):
             raise Unrecordable(f"it uses Var.{name}, which has no recorded form")
         raise AttributeError(f"a Var has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if hasattr(jt.Var, name):
+            raise Unrecordable(f"it sets Var.{name}, which has no recorded form")
+        object.__setattr__(self, name, value)
 
     def __setitem__(self, *_: object) -> NoReturn:
         raise Unrecordable("it edits a Var in place")

@@ -46,8 +46,10 @@ class Count:
         raise Unrecordable(f"it uses the number of {self.kind}, which changes from call to call")
 
     def _sample(self) -> int:
-        asking = sys._getframe(2).f_globals.get("__name__", "")
-        return self.sample if asking.startswith("jsparse.") else self._refuse()
+        frame = sys._getframe()
+        while frame.f_globals is globals() and frame.f_back:
+            frame = frame.f_back
+        return self.sample if frame.f_globals.get("__name__", "").startswith("jsparse.") else self._refuse()
 
     def __eq__(self, other: object) -> bool:
         return other is self or (self._sample() and False)  # type: ignore[return-value]
@@ -68,6 +70,27 @@ class Count:
     __index__ = __int__ = __float__ = __lt__ = __le__ = __ge__ = __neg__ = __pow__ = _refuse
     __add__ = __sub__ = __mul__ = __truediv__ = __floordiv__ = __mod__ = _refuse
     __radd__ = __rsub__ = __rmul__ = __rtruediv__ = __rfloordiv__ = __rmod__ = _refuse
+
+
+class Shape(tuple):
+    """Lengths and counts. Like a Var's shape, it equals a list of the same, and can be joined to one."""
+
+    def __eq__(self, other: Any) -> bool:
+        return hasattr(other, "__len__") and tuple(self) == tuple(other)
+
+    def __ne__(self, other: Any) -> bool:
+        return not self == other
+
+    def __getitem__(self, key: Any) -> Any:
+        return Shape(tuple(self)[key]) if isinstance(key, slice) else tuple(self)[key]
+
+    def __add__(self, other: Any) -> Shape:
+        return Shape((*self, *other))
+
+    def __radd__(self, other: Any) -> Shape:
+        return Shape((*other, *self))
+
+    __hash__ = tuple.__hash__
 
 
 @dataclass(eq=False)

@@ -17,6 +17,7 @@ from jsparse.program.compiled import explanation
 from jsparse.program.recording import Recording
 from jsparse.program.steps import Unrecordable
 from jsparse.program.twin import Twin
+from jsparse.program.wrapping import evaluating
 from jsparse.runtime import graph
 from jsparse.runtime.arrays import to_numpy
 from jsparse.tensor import SparseTensor
@@ -65,7 +66,9 @@ def _measuring(layer: nn.Module, name: str, rows: list[_Row]) -> Any:
 
 def _parameter_count(module: nn.Module) -> int:
     """Without running statistics."""
-    return sum(var.numel() for name, var in module.state_dict().items() if "running_" not in name)
+    return sum(
+        var.numel() for name, var in module.state_dict().items() if var.dtype.is_float() and "running_" not in name
+    )
 
 
 def _unmapped(x: Any) -> Any:
@@ -77,10 +80,9 @@ def _unmapped(x: Any) -> Any:
 
 
 def _measured(model: nn.Module, args: tuple[Any, ...]) -> list[_Row]:
-    twin = Twin(model, lambda var, name: var)
+    twin = Twin(model, lambda var, name: var.detach())
     rows: list[_Row] = []
     for module in twin.modules:
-        vars(module)["is_train"] = False
         if len(module.modules()) == 1:
             vars(module)["execute"] = _measuring(module, twin.names[id(module)], rows)
     for _ in range(2):  # the first run builds kernels
@@ -91,7 +93,7 @@ def _measured(model: nn.Module, args: tuple[Any, ...]) -> list[_Row]:
 
 def _fusions(model: nn.Module, args: tuple[Any, ...]) -> dict[str, str]:
     """For each layer whose work another's kernel does, the name of that one."""
-    recording = Recording(model, Arguments((args, {})), evaluating=True, naming=True)
+    recording = Recording(model, Arguments((args, {})), naming=True)
     steps = passes.optimized(recording.recorder.steps, [var.value for var in recording.results])
     return {layer: step.layers[0] for step in steps for layer in step.layers[1:] if layer != step.layers[0]}
 
@@ -126,7 +128,7 @@ def summary(model: nn.Module, *args: Any) -> None:
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"summary takes a Module, got {type(model).__name__}")
-    with graph.untracked():
+    with graph.untracked(), evaluating(model):
         rows = _measured(model, args)
         try:
             fused, remark = _fusions(model, args), []

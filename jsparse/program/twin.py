@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from types import MethodType
 from typing import Any
@@ -13,13 +13,16 @@ from jittor import nn
 
 
 class Twin:
-    """`replace(var, name)` is called once for each Var. `names` has the path to each copied module, by its id."""
+    """`replace(var, name)` is called once for each Var. `others` replaces further things, by their ids.
 
-    def __init__(self, model: nn.Module, replace: Callable[[jt.Var, str], Any]) -> None:
+    `names` has the path to each copied module, by its id.
+    """
+
+    def __init__(self, model: nn.Module, replace: Callable[[jt.Var, str], Any], others: Mapping[int, Any] = {}) -> None:
         self.modules: list[nn.Module] = []
         self.names: dict[int, str] = {}
         self._replace = replace
-        self._copies: dict[int, Any] = {}
+        self._copies: dict[int, Any] = dict(others)
         self.model = self._copied(model, ())
 
     def _copied(self, thing: Any, path: tuple[str, ...]) -> Any:

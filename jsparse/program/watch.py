@@ -1,21 +1,23 @@
 """Sees whether anything has changed that a network's code could read, other than the numbers in its Vars.
 
-That is the attributes of its modules and of the user's objects in them, and the globals, closures and class attributes
-that their `execute` names, at any depth.
+That is the attributes of its modules and of the user's objects in them, at any depth. It is also each global, closure
+and class attribute whose name stands in `execute`, or in any of the user's functions that are found this way.
 """
 
 from __future__ import annotations
 
+import pickle
+import random
 import sysconfig
 from argparse import Namespace
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache, partial
 from itertools import chain
 from operator import is_
 from sys import modules
-from types import CellType, CodeType, FunctionType, MethodType, ModuleType, SimpleNamespace
-from typing import Any
+from types import CellType, CodeType, FunctionType, MemberDescriptorType, MethodType, ModuleType, SimpleNamespace
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -35,9 +37,8 @@ def is_library(module: str | None) -> bool:
 @cache
 def _is_users(module: str | None) -> bool:
     path = getattr(modules.get(module or ""), "__file__", None)
-    return module == "__main__" or not (
-        is_library(module) or (module in modules and (not path or path.startswith(_INSTALLED)))
-    )
+    is_installed = module in modules and (not path or path.startswith(_INSTALLED))
+    return module == "__main__" or not (is_library(module) or is_installed)
 
 
 def _names(code: CodeType) -> Iterator[str]:
@@ -53,98 +54,149 @@ def _content(cell: CellType) -> Any:
         return _NOTHING
 
 
+def _entries(container: Any) -> Any:
+    return container.values() if isinstance(container, dict) else container
+
+
+class _Place(NamedTuple):
+    """One thing that can be read and put back."""
+
+    name: str
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
+
+
+def _state_of(thing: Any) -> _Place | None:
+    """For what changes without becoming another object. Its state is compared as bytes."""
+    if type(thing) is np.ndarray and not thing.dtype.hasobject:
+        return _Place(
+            "an array",
+            thing.tobytes,
+            lambda data: np.copyto(thing, np.frombuffer(data, thing.dtype).reshape(thing.shape)),
+        )
+    read: Callable[[], Any]
+    write: Callable[[Any], object]
+    if isinstance(thing, np.random.Generator):
+        read, write = partial(getattr, thing.bit_generator, "state"), partial(setattr, thing.bit_generator, "state")
+    elif thing is np.random or isinstance(thing, np.random.RandomState):
+        read, write = thing.get_state, thing.set_state
+    elif thing is random or type(thing) is random.Random:
+        read, write = thing.getstate, thing.setstate
+    else:
+        return None
+    return _Place(
+        "the state of a random generator", lambda: pickle.dumps(read()), lambda data: write(pickle.loads(data))
+    )
+
+
 class Watch:
-    def __init__(self, root: Any) -> None:
+    """With `generators`, it also watches those of `random` and NumPy. `iterators` lists what it can't look into."""
+
+    def __init__(self, root: Any, generators: bool = False) -> None:
+        self.iterators: list[Any] = []
         self._containers: list[Any] = []
-        self._named: list[tuple[Any, str]] = []  # a module's globals or a class's attributes, and one name there
-        self._cells: list[CellType] = []
-        self._arrays: list[np.ndarray] = []
+        self._places: list[_Place] = []
+        self._states: list[_Place] = []
         self._seen: dict[Any, Any] = {}
-        self._visit(root)
-        self._views = [each.values() if isinstance(each, dict) else each for each in self._containers]
-        self._copies = [each.copy() for each in self._containers]
-        self._before, self._bytes = self._now(), [array.tobytes() for array in self._arrays]
+        self._generators = generators
+        self._spaces: list[tuple[Any, Mapping[str, Any]]] = []  # classes and modules, with their attributes
+        self._names = {"execute", "__call__", "__getitem__", "__getattr__"}
+        self._visit_all((root, *(random, np.random) * generators))
+        while self._look_up_names():
+            pass
+        self._views, self._copies = list(map(_entries, self._containers)), [each.copy() for each in self._containers]
+        self._before, self._bytes = self._now(), [place.read() for place in self._states]
 
     def _is_new(self, key: Any, thing: Any) -> bool:
         return key not in self._seen and self._seen.setdefault(key, thing) is thing
 
     def _visit_all(self, things: Iterable[Any]) -> None:
         for thing in things:
-            if type(thing) not in _PLAIN:
+            if type(thing) not in _PLAIN and self._is_new(id(thing), thing):
                 self._visit(thing)
 
     def _visit(self, thing: Any) -> None:
-        if not self._is_new(id(thing), thing):
-            return
         kind = type(thing)
-        if issubclass(kind, (dict, list, set, deque)):
-            self._containers.append(thing)
         if issubclass(kind, (dict, list, set, deque, tuple)):
-            self._visit_all(thing.values() if isinstance(thing, dict) else thing)
-        elif kind is np.ndarray:
-            self._arrays.append(thing)
+            self._containers += [] if issubclass(kind, tuple) else [thing]
+            self._visit_all(_entries(thing))
+        elif state := _state_of(thing):
+            self._states += [state] if self._generators or kind is np.ndarray else []
         elif kind is partial:
             self._visit_all((thing.func, thing.args, thing.keywords))
-        elif kind is MethodType:
-            self._visit(thing.__self__)
-            self._visit_function(thing.__func__, type(thing.__self__))
-        elif kind is FunctionType and _is_users(thing.__module__):
-            self._visit_function(thing, None)
-        elif hasattr(thing, "__dict__") and (issubclass(kind, _HOLDERS) or _is_users(kind.__module__)):
-            self._visit(vars(thing))
-            self._visit_attributes(kind, ("execute", "__call__"))
+        elif kind in (MethodType, classmethod, staticmethod, property):
+            self._visit_all(getattr(thing, name, None) for name in ("__func__", "__self__", "fget"))
+        elif kind is FunctionType:
+            self._visit_function(thing)
+        elif issubclass(kind, type):
+            if _is_users(thing.__module__) or (issubclass(thing, nn.Module) and not is_library(thing.__module__)):
+                self._spaces.append((thing, vars(thing)))
+                self._visit_all(thing.__bases__)
+        elif kind is ModuleType:
+            self._spaces += [(thing, vars(thing))] if _is_users(thing.__name__) else []
+        elif hasattr(kind, "_uncompiled"):
+            self._visit_all([thing._uncompiled])
+        elif issubclass(kind, _HOLDERS) or _is_users(kind.__module__):
+            self._visit_all((kind, getattr(thing, "__dict__", None)))
+            for name, member in (
+                item for base in kind.__mro__[:-1] if "__slots__" in vars(base) for item in vars(base).items()
+            ):
+                if type(member) is MemberDescriptorType:
+                    self._add(name, partial(getattr, thing, name, _NOTHING), partial(member.__set__, thing))
+        elif hasattr(kind, "__next__") and not hasattr(kind, "write"):
+            self.iterators.append(thing)
 
-    def _visit_attributes(self, kind: type, names: Iterable[str]) -> None:
-        for base in kind.__mro__:
-            for name in () if is_library(base.__module__) or base is object else names:
-                if name in vars(base) and self._is_new((kind, base, name), kind):
-                    self._named.append((vars(base), name))
-                    found = vars(base)[name]
-                    found = getattr(found, "__func__", found.fget if isinstance(found, property) else found)
-                    self._visit_function(found, kind) if type(found) is FunctionType else self._visit(found)
+    def _add(self, name: str, read: Callable[[], Any], write: Callable[[Any], object]) -> None:
+        self._places.append(_Place(name, read, write))
+        self._visit_all([read()])
 
-    def _visit_function(self, function: Any, kind: type | None) -> None:
-        if type(function) is not FunctionType or not self._is_new((function, kind), function):
-            return
-        names, cells = set(_names(function.__code__)), function.__closure__ or ()
-        self._cells += cells
-        self._visit_all((*map(_content, cells), function.__defaults__))
-        if kind:
-            self._visit_attributes(kind, names)
-        spaces = [] if is_library(function.__globals__.get("__name__")) else [function.__globals__]
-        for space in spaces:
-            for name in names & space.keys():
-                found = space[name]
-                self._named.append((space, name))
-                if isinstance(found, ModuleType) and _is_users(found.__name__):
-                    spaces += [] if any(vars(found) is known for known in spaces) else [vars(found)]
-                elif isinstance(found, type) and _is_users(found.__module__):
-                    self._visit_attributes(found, names)
-                else:
-                    self._visit(found)
+    def _visit_function(self, function: FunctionType) -> None:
+        space = function.__globals__
+        if is_library(space.get("__name__")):
+            return self._visit_all([getattr(function, "__wrapped__", None)])
+        if not (_is_users(space.get("__name__")) or function.__name__ in self._names):
+            return None
+        names = set(_names(function.__code__))
+        self._names |= names
+        for name, cell in zip(function.__code__.co_freevars, function.__closure__ or ()):
+            self._add(name, partial(_content, cell), partial(setattr, cell, "cell_contents"))
+        for name in names & space.keys():
+            if self._is_new((id(space), name), space):
+                self._add(name, partial(space.get, name, _NOTHING), partial(space.__setitem__, name))
+        return self._visit_all([function.__defaults__, function.__kwdefaults__])
+
+    def _look_up_names(self) -> bool:
+        """Whether that found anything new. Which object a name is read from isn't known, so all are tried."""
+        found = [(owner, space, name) for owner, space in self._spaces for name in self._names & space.keys()]
+        new = [(owner, space, name) for owner, space, name in found if self._is_new((id(owner), name), owner)]
+        for owner, space, name in new:
+            self._add(name, partial(space.get, name, _NOTHING), partial(setattr, owner, name))
+        return bool(new)
 
     def _now(self) -> list[Any]:
-        named = [space.get(name, _NOTHING) for space, name in self._named]
-        return [*named, *map(_content, self._cells), *chain.from_iterable(self._views)]
+        return [*(place.read() for place in self._places), *chain.from_iterable(self._views)]
 
     def is_unchanged(self) -> bool:
         now = self._now()
         same = len(now) == len(self._before) and all(map(is_, now, self._before))
-        return same and all(array.tobytes() == before for array, before in zip(self._arrays, self._bytes))
+        return same and all(place.read() == before for place, before in zip(self._states, self._bytes))
 
-    def restore(self) -> None:
-        """Undoes what a recording changed, which may hold its stand-ins."""
+    def restore(self) -> list[str]:
+        """Undoes every change, which may hold a recording's stand-ins, and names each."""
+        changes = []
         for container, copy in zip(self._containers, self._copies):
-            now, before = (each.values() if isinstance(each, dict) else each for each in (container, copy))
-            if len(now) != len(before) or not all(map(is_, now, before)):
-                container.clear()
-                (container.update if isinstance(container, (dict, set)) else container.extend)(copy)
-        for (space, name), before in zip(self._named, self._before):
-            if isinstance(space, dict):
-                space[name] = before
-        for cell, before in zip(self._cells, self._before[len(self._named) :]):
+            if len(container) == len(copy) and all(map(is_, _entries(container), _entries(copy))):
+                continue
+            keys = {**container, **copy} if isinstance(container, dict) else {}
+            changes += [str(key) for key in keys if container.get(key, _NOTHING) is not copy.get(key, _NOTHING)] or [
+                f"a {type(container).__name__}"
+            ]
+            container.clear()
+            (container.update if isinstance(container, (dict, set)) else container.extend)(copy)
+        replaced = [(place, before) for place, before in zip(self._places, self._before) if place.read() is not before]
+        altered = [(place, before) for place, before in zip(self._states, self._bytes) if place.read() != before]
+        for place, before in replaced + altered:
+            changes.append(place.name)
             if before is not _NOTHING:
-                cell.cell_contents = before
-        for array, before in zip(self._arrays, self._bytes):
-            if array.tobytes() != before:
-                array[...] = np.frombuffer(before, array.dtype).reshape(array.shape)
+                place.write(before)
+        return changes

@@ -6,12 +6,10 @@ A wrapper passes every other call straight on, so other threads see no change.
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import wraps
 from typing import Any
-
-import numpy as np
 
 from jsparse.nn import functional
 from jsparse.ops.columns import common_dtype
@@ -22,13 +20,19 @@ from jsparse.program import arithmetic
 from jsparse.program.arithmetic import FUNCTIONS, floats, reshape
 from jsparse.program.backend import active
 from jsparse.program.stand_in import StandIn
-from jsparse.program.steps import Count, Unrecordable
+from jsparse.program.steps import Count, Shape, Unrecordable
+from jsparse.program.watch import Watch
 from jsparse.runtime import scopes
 from jsparse.runtime.arrays import FLOATS
 import jittor as jt
 from jittor import nn
 
 _TYPES = (*FLOATS, "float", "double", "half", "bool")
+
+_KEEPING_LITERALS = (
+    (jt, ("array", "zeros", "ones", "full", "arange", "linspace")),
+    (jt.Var, ("reshape", "view", "unsqueeze", "cast", "float32")),
+)
 
 _one_recording = threading.RLock()
 
@@ -67,7 +71,7 @@ def _layer_norm(layer: nn.LayerNorm, x: StandIn) -> StandIn:
 
 
 def _dropout(layer: nn.Dropout, x: StandIn) -> StandIn:
-    return _on_rows(x, lambda rows: functional.dropout(rows, layer.p, layer.is_train))
+    return _on_rows(x, lambda rows: functional.dropout(rows, layer.p, True)) if layer.p and layer.is_train else x
 
 
 def _of_module(name: str) -> Callable[..., StandIn]:
@@ -76,7 +80,12 @@ def _of_module(name: str) -> Callable[..., StandIn]:
 
 
 def _filling(number: float) -> Callable[..., StandIn]:
-    return lambda shape, dtype="float32": arithmetic.filled(number, shape, dtype)
+    def filled(*shape: Any, dtype: Any = "float32") -> StandIn:
+        if isinstance(shape[-1], (str, jt.NanoString)):
+            *shape, dtype = shape  # type: ignore[assignment]
+        return arithmetic.filled(number, shape[0] if isinstance(shape[0], Sequence) else shape, dtype)
+
+    return filled
 
 
 def _forms() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
@@ -100,9 +109,8 @@ def _forms() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
 
 
 def _is_recorded(argument: Any) -> bool:
-    if type(argument) in (list, tuple):
-        return any(type(entry) in (StandIn, Count) for entry in argument)
-    return type(argument) is StandIn
+    entries = argument if type(argument) in (list, tuple, Shape) else [argument]
+    return any(type(entry) in (StandIn, Count) for entry in entries)
 
 
 def _wrapper(original: Callable[..., Any], form: Callable[..., Any]) -> Callable[..., Any]:
@@ -114,24 +122,73 @@ def _wrapper(original: Callable[..., Any], form: Callable[..., Any]) -> Callable
     return function
 
 
+def _is_literal(argument: Any) -> bool:
+    if type(argument) in (list, tuple):
+        return all(map(_is_literal, argument))
+    return type(argument) is not jt.Var or argument.id in active().literals
+
+
 def _noting_literals(original: Callable[..., jt.Var]) -> Callable[..., jt.Var]:
-    """A Var that `jt.array` makes from numbers is a constant, unlike one of unknown origin."""
+    """A Var that is made from numbers alone is a constant, unlike one of unknown origin."""
 
     @wraps(original)
-    def array(data: Any, *args: Any, **kwargs: Any) -> jt.Var:
-        var = original(data, *args, **kwargs)
-        if active() and isinstance(data, (np.ndarray, list, tuple, float)):
+    def function(*args: Any, **kwargs: Any) -> jt.Var:
+        var = original(*args, **kwargs)
+        if active() and type(var) is jt.Var and _is_literal((*args, *kwargs.values())):
             active().literals[var.id] = var
         return var
 
-    return array
+    return function
+
+
+def _guarded(read: Callable[..., Any]) -> Callable[..., Any]:
+    """The numbers of a real Var would become constants unnoticed."""
+
+    def function(var: jt.Var, *args: Any, **kwargs: Any) -> Any:
+        if active() and not _is_literal(var):
+            raise Unrecordable("it reads the numbers in a Var")
+        return read(var, *args, **kwargs)
+
+    return function
 
 
 @contextmanager
-def jittor_wrapped() -> Iterator[None]:
+def _replacing() -> Iterator[Callable[[Any, str, Any], None]]:
     with _one_recording, ExitStack() as undo:
-        wrappers = [(owner, name, _wrapper(vars(owner)[name], form)) for owner, name, form in _forms()]
-        for owner, name, wrapper in (*wrappers, (jt, "array", _noting_literals(jt.array))):
+
+        def replace(owner: Any, name: str, new: Any) -> None:
             undo.callback(setattr, owner, name, vars(owner)[name])
-            setattr(owner, name, wrapper)
+            setattr(owner, name, new)
+
+        yield replace
+
+
+@contextmanager
+def jittor_wrapped() -> Iterator[dict[int, Any]]:
+    """Yields each wrapper by the id of its original, for modules that keep a function as an attribute."""
+    with _replacing() as replace:
+        wrappers: dict[int, Any] = {}
+        for owner, name, form in _forms():
+            original = vars(owner)[name]
+            replace(owner, name, wrappers.setdefault(id(original), _wrapper(original, form)))
+        for owner, names in _KEEPING_LITERALS:
+            for name in names:
+                replace(owner, name, _noting_literals(vars(owner)[name]))
+        for name in ("item", "numpy", "fetch_sync", "__array__"):
+            replace(jt.Var, name, _guarded(vars(jt.Var)[name]))
+        data = vars(jt.Var)["data"]
+        replace(jt.Var, "data", property(_guarded(data.__get__), data.__set__))
+        yield wrappers
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """Inside, `model` is as its own `eval()` leaves it, but that its parameters still take their gradients."""
+    watch, thread, stop_grad = Watch(model), threading.get_ident(), jt.Var.stop_grad
+    try:
+        with _replacing() as replace:
+            replace(jt.Var, "stop_grad", lambda var: var if threading.get_ident() == thread else stop_grad(var))
+            model.eval()
         yield
+    finally:
+        watch.restore()

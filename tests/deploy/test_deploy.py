@@ -173,6 +173,25 @@ def test_export_leaves_the_model_alone(where, tmp_path):
 
 
 @needs_direct_binding
+def test_export_follows_the_models_own_eval(where, tmp_path):
+    class Moody(nn.Module):
+        def __init__(self):
+            self.gain, self.shift = 5, lambda: 100 if self.is_training() else 1
+
+        def eval(self):
+            self.gain = 2
+            return super().eval()
+
+        def execute(self, x):
+            return x * self.gain + self.shift()
+
+    model = Moody().train()
+    jsparse.export(model, np.float32([[0]]), tmp_path / "model")
+    assert deploy.load(tmp_path / "model", where)([[3]]).values.item() == 7
+    assert model.gain == 5 and model.is_training()
+
+
+@needs_direct_binding
 @pytest.mark.parametrize("dtype", ["float16", "bfloat16"])
 def test_halves(where, tmp_path, dtype):
     model = scrambled(nn.Sequential(spnn.SparseConvBlock(4, 8, 3), spnn.Linear(8, 2)), 0).eval()
@@ -202,7 +221,7 @@ def test_several_arguments_and_a_batch_size(where, tmp_path):
     jsparse.export(Conditioned(), (x, np.ones((2, 1), np.float32)), tmp_path / "model")
     model = deploy.load(tmp_path / "model", where)
     assert model([1, 2, 3], np.c_[:3, np.zeros((3, 3))], [2, 3, 4]).values.tolist() == [[2], [6], [12]]
-    with pytest.raises(ValueError, match="got 2 values and 3"):
+    with pytest.raises(ValueError, match=r"2 values to \[3, 1\]"):
         model([1, 2, 3], np.c_[:3, np.zeros((3, 3))], [2, 3])
 
 

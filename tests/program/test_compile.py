@@ -1,11 +1,13 @@
 """What `jsparse.compile` shares with its model, when it records again, and when it runs eagerly instead."""
 
 import copy
+import itertools
 import json
 import pickle
 import random
 import threading
 import warnings
+from collections import defaultdict
 from types import SimpleNamespace
 
 import numpy as np
@@ -79,7 +81,7 @@ def test_it_shares_the_state_dict_and_the_mode(device, tmp_path):
     fast = jsparse.compile(model, strict=True)
     assert all(ours is theirs for ours, theirs in zip(fast.parameters(), model.parameters()))
     assert list(nn.Sequential(fast).state_dict()) == list(nn.Sequential(model).state_dict())
-    assert fast.eval() is fast and not model[1].is_train and fast[0] is model[0]
+    assert fast.eval() is fast and not model[1].is_train and list(fast) == list(model) and len(fast) == 5
     fast(tensor())
     fast.load_state_dict(other.state_dict())
     assert_agree(fast, other.eval())
@@ -226,6 +228,129 @@ def test_whatever_the_code_reads_takes_effect(device, monkeypatch, recordings):
     assert len(recordings) == len(changes)
 
 
+class Defaults:
+    gain = 1.0
+
+
+class Slotted:
+    __slots__ = ("gain",)
+
+
+class Schedule:
+    def value(self):
+        return GAIN
+
+
+def test_objects_and_classes_that_it_reaches_are_watched(device, monkeypatch):
+    slotted = Slotted()
+    slotted.gain = 1.0
+    parts = Defaults(), Defaults, slotted, Schedule(), Scaled()
+    for part in parts:
+        model = Lambda(
+            lambda x, p: x * (p.gain if hasattr(p, "gain") else p.value() if hasattr(p, "value") else p.scale()), part
+        )
+        fast = jsparse.compile(model, strict=True)
+        for gain in (2.0, 3.0):
+            monkeypatch.setattr(Defaults, "gain", gain), monkeypatch.setitem(globals(), "GAIN", gain)
+            slotted.gain = gain
+            assert fast(var(np.float32([[1]]))).item() == gain
+
+
+def test_a_compiled_part_is_watched_too(device):
+    inner = spnn.LeakyReLU(0.5)
+    fast, x = jsparse.compile(nn.Sequential(jsparse.compile(inner)), strict=True), var(np.float32([[-4]]))
+    assert fast(x).item() == -2
+    inner.scale = 0.25
+    assert fast(x).item() == -1
+
+
+def test_operators_in_place(device):
+    class Decaying(nn.Module):
+        def __init__(self):
+            self.weight, self._level = var(np.float32([2])), var(np.float32([8])).stop_grad()
+
+        def execute(self, x):
+            y, level = x * 1, self._level
+            y *= self.weight
+            y += y
+            level *= 0.5
+            return y * level
+
+    model = Decaying()
+    fast, x = jsparse.compile(model, strict=True), var(np.float32([[3]]))
+    assert [fast(x).item(), (y := fast(x)).item(), model._level.item()] == [48, 24, 2]
+    assert gradients(y, np.ones((1, 1)), [model.weight])[0].item() == 12
+    with pytest.raises(RuntimeError, match="in place"):
+        jsparse.compile(Lambda(lambda x: x.__imul__(2)), strict=True)(x)
+
+
+def test_each_result_is_a_var_of_its_own(device):
+    with jt.no_grad():
+        first, second = jsparse.compile(Lambda(lambda x: ((y := x * 3), y.clone())), strict=True)(
+            var(np.float32([[1]]))
+        )
+        first[0] = 7
+    assert (first.item(), second.item()) == (7, 3)
+
+
+def test_indices_bring_their_set_along(device):
+    class Apart(nn.Module):
+        def __init__(self):
+            self.conv = spnn.Conv3d(4, 4, 3, 2)
+
+        def execute(self, values, indices):
+            y = self.conv(SparseTensor(values, indices))
+            again = (
+                SparseTensor(y.values, y.indices, y.stride, bounds=9),
+                SparseTensor(y.values, y.indices, y.stride, batch_size=y.batch_size),
+            )
+            return y.values, y.indices, list(map(F.global_max_pool, again))
+
+    values, indices = cloud(0, reach=3)
+    model, x = Apart(), SparseTensor(values, indices + np.int32([0, 3, 3, 3]), batch_size=4, bounds=6)
+    for each in (model, jsparse.compile(model, strict=True)):
+        values, indices, pooled = each(x.values, x.indices)
+        y = SparseTensor(values, indices, 2)
+        assert (y.batch_size, y.bounds, y.coords.parent, [len(var) for var in pooled]) == (
+            4,
+            (3, 3, 3),
+            x.coords,
+            [4, 4],
+        )
+
+
+def test_vectors_and_rows_for_each_item(device, recordings):
+    class Conditioned(nn.Module):
+        def __init__(self):
+            self.embed = spnn.Linear(2, 4)
+
+        def execute(self, per_row, x, per_item):
+            y = x * per_row.unsqueeze(1) + jsparse.broadcast(x, self.embed(per_item).tanh())
+            return F.global_avg_pool(y) * self.embed(per_item)
+
+    model = Conditioned()
+    fast = jsparse.compile(model, strict=True)
+    for items in (2, 3, 5):
+        x, rng = tensor(items, 40 * items, items), np.random.default_rng(items)
+        arguments = var(rng.normal(size=len(x.coords)), "float32"), x, var(rng.normal(size=(items, 2)), "float32")
+        got, wanted = (
+            gradients(each(*arguments), np.ones((items, 4)), [model.embed.weight, arguments[0]])
+            for each in (fast, model)
+        )
+        assert_close(got[0], wanted[0], 1e-5), assert_close(got[1], wanted[1], 1e-5)
+    assert len(recordings) == 1
+
+
+def test_a_vector_that_is_as_long_as_the_rows_by_chance(device):
+    class Gains(nn.Module):
+        def execute(self, x, options):
+            return x * options["gains"] if self.is_training() else x
+
+    fast, options = jsparse.compile(Gains(), strict=True), defaultdict(list, gains=var(np.float32([1, 2])))
+    for rows in (3, 2, 2, 3):
+        assert fast(var(np.ones((rows, 2), np.float32)), options).tolist() == [[1, 2]] * rows
+
+
 def by_size(x):
     return x * 2 if x.values.shape[0] > 100 else x  # here
 
@@ -262,13 +387,47 @@ def by_editing(x):
     return x.replace(values)
 
 
+def by_a_second_name(x):
+    y = x * 1
+    values = y.values
+    values += 1
+    return y * 2  # here
+
+
+def by_a_foreign_number(x):
+    return x * OUTSIDE[0].item()  # here
+
+
+def by_a_flag(x):
+    values = x.values * 2
+    values.requires_grad = False  # here
+    return x.replace(values)
+
+
+def by_a_whole_shape(x):
+    return x * 2 if x.values.shape == [49, 4] else x  # here
+
+
 def by_other_library_code(x):
     return x.replace(F.knn(x.values[:, :3], x.values[:, :3], 1)[1])  # here
 
 
 @pytest.mark.parametrize(
     "function",
-    [by_size, by_length, by_items, by_value, by_unknown_operation, by_foreign_var, by_editing, by_other_library_code],
+    [
+        by_size,
+        by_length,
+        by_items,
+        by_value,
+        by_unknown_operation,
+        by_foreign_var,
+        by_editing,
+        by_a_second_name,
+        by_a_foreign_number,
+        by_a_flag,
+        by_a_whole_shape,
+        by_other_library_code,
+    ],
 )
 def test_what_cant_be_recorded_runs_eagerly(device, function, tmp_path):
     OUTSIDE[:] = [var(np.float32([3]))]
@@ -301,18 +460,21 @@ def test_side_effects_happen_once_for_each_call(device):
         x.values = x.values * 2
         return x
 
-    counting, x = Counting(), tensor()
+    counting, x, steps = Counting(), tensor(), itertools.count()
     for model in (
         counting,
         Lambda(lambda x: seen.append(x) or x),
         Lambda(doubling),
         Lambda(lambda x: x * random.random()),
+        Lambda(lambda x, rng: x * rng.random(), np.random.default_rng(0)),
+        Lambda(lambda x, steps: x * next(steps), steps),
     ):
         fast = jsparse.compile(model)
-        with pytest.warns(RuntimeWarning, match="wouldn't repeat") as caught:
+        with pytest.warns(RuntimeWarning, match="a Program wouldn't") as caught:
             for _ in range(20):
                 fast(x)
         assert len(caught) == 1
+    assert next(steps) == 20
     assert counting.calls == 20 and seen == [x] * 20 and np.array_equal(numpy(x.values), cloud(0)[0] * 2**20)
 
 

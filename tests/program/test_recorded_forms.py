@@ -44,6 +44,11 @@ ARITHMETIC = {
     "columns": [lambda x, y, v: x * y[:, :1] + y[:, 2, None] - x[..., -1:]],
     "arrays": [lambda x, y, v: SHIFT * x + SHIFT],
     "literals": [lambda x, y, v: x * jt.array(SHIFT), lambda x, y, v: x * SHIFT],
+    "constants": [
+        lambda x, y, v: x * jt.array([1, 2, 3, 4, 5, 6]).reshape(1, 6) + jt.ones(6) + jt.zeros(x.shape[0], 6),
+        lambda x, y, v: x * SHIFT + 1,
+    ],
+    "masks": [lambda x, y, v: x * (y > 0).float64() if v.shape == [6] else y, lambda x, y, v: x * (y > 0)],
     "powers": [lambda x, y, v: x**3 + (y * y + 1) ** -1.5 + x**0 + y**-2],
     "roots": [
         lambda x, y, v: (x.sqr() + 1).sqrt() + jt.sqrt(jt.exp(y)),
@@ -85,6 +90,17 @@ def test_detaching_stops_a_gradient(device):
     x = var(np.float64([[2, 3]]))
     y = jsparse.compile(Of(lambda x: x * x.detach() + (x * 5).stop_grad()), strict=True)(x)
     assert (y.tolist(), gradients(y, np.ones((1, 2)), [x])[0].tolist()) == ([[14, 24]], [[2, 3]])
+
+
+@jt.flag_scope(use_cuda=0)  # a GPU divides approximately, as in Jittor
+def test_a_quotient_is_rounded_once():
+    x = np.arange(1, 3001, dtype=np.float32).reshape(-1, 3)
+    assert (numpy(jsparse.compile(Of(lambda x, y: (x / y).floor()), strict=True)(var(x), var(x))) == 1).all()
+
+
+def test_functions_that_modules_keep(device):
+    fast = jsparse.compile(Lambda(lambda x, *steps: steps[1](steps[0](x)), nn.relu, jt.sigmoid), strict=True)
+    assert fast(var(np.float32([[-3]]))).item() == 0.5
 
 
 def test_types_promote_and_cast(device):
@@ -147,6 +163,7 @@ ON_SITES = {
     "union": lambda: Lambda(lambda x, f, g, h: h(f(x) - g(x)), conv(3, 2), conv(2, 2), conv()),
     "same sites anew": lambda: Lambda(lambda x, f: jsparse.cat([x + (y := f(x)), x * y]), conv(1, generative=True)),
     "operands": lambda: Lambda(lambda x: x * x.values[:, :1].sigmoid() + np.float64([1, 2, 3, 4])),
+    "coordinates": lambda: Lambda(lambda x: x + x.indices[:, :].float64() * x.indices[:, 1:2].float64()),
     "attention": lambda: spnn.SerializedAttention(4, 2, 16, "hilbert-trans"),
     "handles": lambda: Lambda(lambda x, f: f(SparseTensor(x.values * 2, x.indices, x.stride)), conv()),
     "old style": lambda: Lambda(in_the_old_style, conv(2, 2), conv(2, 2, transposed=True)),

@@ -63,7 +63,9 @@ def broadcast(input: SparseTensor, per_item: Any) -> SparseTensor:
     """
     index, backend = checks.sparse("broadcast", input).coords.index, backends.select()
     per_item, items = checks.features("broadcast", to_var(as_array("values", per_item))), index.items(backend)
-    if not scopes.current().recorder and per_item.shape[0] != items.count:  # a Program checks this as it runs
+    if recorder := scopes.current().recorder:
+        per_item = recorder.with_rows(per_item, items.count)
+    if per_item.shape[0] != items.count:
         raise ValueError(f"broadcast needs a row for each of {items.count} items, got {per_item.shape[0]}")
     return input.replace(backend.spread(per_item, items, index.rows))
 
