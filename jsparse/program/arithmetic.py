@@ -38,7 +38,8 @@ def to_dtype(x: StandIn, dtype: Any) -> StandIn:
     name = getattr(dtype, "__name__", str(dtype))
     name = {"float": "float32", "double": "float64", "half": "float16"}.get(name, name)
     if name == str(x.dtype):
-        return clone(x)
+        x.has_alias = True  # Jittor gives a second name for the same node, which shares its gradient
+        return x
     if name not in FLOATS:
         raise Unrecordable(f"it casts {x.dtype} to {name}, and only casts to floats have recorded forms")
     if not x.dtype.is_float():

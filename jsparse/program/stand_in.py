@@ -23,6 +23,7 @@ class StandIn:
         self._value, self.takes_gradient = value, takes_gradient
         vars(self).update(dtype=jt.NanoString(dtype), shape=Shape(shape))
         self.overwritten = False  # by an operator such as +=, whose result is a new stand-in
+        self.has_alias = False  # it stands for two Vars, of which an update would change only one
         self.given = False  # an input or a parameter, which the caller holds too
         self.geometry: Any = None  # the set of sites, or the points by voxel, whose indices it is
 
@@ -70,7 +71,12 @@ class StandIn:
 
     def update(self, new: StandIn) -> StandIn:
         """For running statistics."""
-        if self.takes_gradient or type(new) is not StandIn or (new.shape, new.dtype) != (self.shape, self.dtype):
+        if (
+            self.takes_gradient
+            or self.has_alias
+            or type(new) is not StandIn
+            or (new.shape, new.dtype) != (self.shape, self.dtype)
+        ):
             raise Unrecordable("it replaces a Var in place")
         self._value = new.value
         return self

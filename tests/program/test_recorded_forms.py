@@ -98,6 +98,19 @@ def test_a_quotient_is_rounded_once():
     assert (numpy(jsparse.compile(Of(lambda x, y: (x / y).floor()), strict=True)(var(x), var(x))) == 1).all()
 
 
+def test_a_cast_to_its_own_type_is_the_same_node(device):
+    def function(x):
+        with jt.no_grad():
+            same = x.float64()
+        stopped = x * 5
+        stopped.float64().stop_grad()
+        return same * 2 + stopped
+
+    x = var(np.float64([[1]]))
+    for each in (function, jsparse.compile(Of(function), strict=True)):
+        assert gradients(each(x), np.ones((1, 1)), [x])[0].item() == 2
+
+
 def test_functions_that_modules_keep(device):
     fast = jsparse.compile(Lambda(lambda x, *steps: steps[1](steps[0](x)), nn.relu, jt.sigmoid), strict=True)
     assert fast(var(np.float32([[-3]]))).item() == 0.5
