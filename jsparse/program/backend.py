@@ -85,6 +85,13 @@ def _made(stretch: Stretch) -> list[Value]:
     return [result for step in stretch.steps for result in step.results]
 
 
+def _is_repeatable(stretch: Stretch) -> bool:
+    """Whether its Vars still have the values that it read. Running statistics are noted apart."""
+    given = [part for each in stretch.arguments for part in ((each.gamma, each.beta) if type(each) is Norm else [each])]
+    read = {value for step in stretch.steps for value in step.reads()}
+    return all(var.value in read for var in given if type(var) is StandIn)
+
+
 def _joined(recorder: Recorder, group: list[Stretch]) -> Stretch:
     """One call of the norm's kernel that replaces the `group`."""
     (x, spec, running, _), result = group[0].arguments, group[-1].result
@@ -123,7 +130,7 @@ def fuse_norms(recorder: Recorder, outputs: list[Value]) -> None:
             return None
         operands = [var for var in found[0].arguments if type(var) is StandIn and var.value is y.value]
         flows = y.takes_gradient == bool(stretch.nodes) and found[0].arguments[-1] == tracks_gradients()
-        return found[0] if flows and len(operands) == 1 and operands[0] is y else None
+        return found[0] if flows and _is_repeatable(found[0]) and len(operands) == 1 and operands[0] is y else None
 
     for first in recorder.stretches:
         if first.function != "norm" or first.arguments[-1] != tracks_gradients():
@@ -131,7 +138,7 @@ def fuse_norms(recorder: Recorder, outputs: list[Value]) -> None:
         # The joined kernel runs later than the norm did, so nothing may read its running statistics.
         if any(value in readers for value in _made(first) if value is not first.result.value):
             continue
-        if len(first.steps) > 1:  # it casts
+        if len(first.steps) > 1 or not _is_repeatable(first):  # further steps are casts
             continue
         group = [first]
         for function in ("sum", "activation"):

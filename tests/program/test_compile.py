@@ -284,6 +284,17 @@ def test_operators_in_place(device):
         jsparse.compile(Lambda(lambda x: x.__imul__(2)), strict=True)(x)
 
 
+def test_a_fused_norm_reads_what_it_would_have_read_alone(device):
+    def function(x, norm):
+        y = F.relu(norm(x))
+        norm.weight.update(norm.weight * 2)
+        return y
+
+    model, x = Lambda(function, spnn.freeze(spnn.BatchNorm(1, eps=0))).eval(), var(np.float32([[3]]))
+    fast = jsparse.compile(model, strict=True)
+    assert [fast(x).item() for _ in range(2)] == pytest.approx([3, 6])
+
+
 def test_each_result_is_a_var_of_its_own(device):
     with jt.no_grad():
         first, second = jsparse.compile(Lambda(lambda x: ((y := x * 3), y.clone())), strict=True)(
