@@ -144,7 +144,7 @@ JSPARSE_API const char* jsparse_kernel_file(jsparse_device device, int32_t index
 // The variable JSPARSE_CPU_LEVEL names the best to use.
 JSPARSE_API const char* jsparse_cpu_level(int32_t index);
 
-// A whole network, as `jsparse.export` writes it. It never changes, so threads may run one at the same time.
+// A whole network, as `jsparse.export` writes it. Threads may run one at the same time.
 typedef struct jsparse_program jsparse_program;
 
 // An input or an output of a program. For an input of your own, fill in `tensor` and leave the rest zero.

@@ -4,6 +4,7 @@
 #include <dlfcn.h>
 
 #include <cstdlib>
+#include <memory>
 
 #include "core/base.h"
 #include "registry/error.h"
@@ -33,6 +34,7 @@ struct Device {
   static constexpr size_t kLineBytes = 64;
   jsparse_device kind = JSPARSE_CPU;
   jsparse_context context{};
+  std::shared_ptr<void> allocator = nullptr;  // keeps the library's own alive, for as long as any of its blocks
 
   bool is_gpu() const { return kind == JSPARSE_CUDA; }
 

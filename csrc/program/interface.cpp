@@ -3,6 +3,7 @@
 
 #include "program/executor.h"
 #include "program/file.h"
+#include "program/pool.h"
 #include "registry/boundary.h"
 
 struct jsparse_program {
@@ -10,6 +11,7 @@ struct jsparse_program {
   jsparse_device device;
   jsparse::program::Program program{text};
   jsparse::program::Buffers weights;
+  std::shared_ptr<jsparse::program::Pool> pool = std::make_shared<jsparse::program::Pool>();
 };
 
 namespace jsparse::program {
@@ -88,7 +90,9 @@ JSPARSE_API jsparse_status jsparse_execute(const jsparse_program* program, const
     if (input_count) check_pointer(inputs, "the list of inputs");
     if (output_count) check_pointer(outputs, "the list of outputs");
     if (context && context->allocate) check_pointer(context->release, "the context's release");
-    const Device device{program->device, context ? *context : jsparse_context{}};
+    Device device{program->device, context ? *context : jsparse_context{}};
+    if (!device.is_gpu() && !device.context.allocate)
+      program->pool->trim(), device.context = program->pool->context(), device.allocator = program->pool;
     device.make_current();
 
     std::vector<Value> values;

@@ -69,8 +69,8 @@ struct GuardedMemory {
   }
 };
 
-// Whether it ran to the end.
-bool runs(const jsparse_program* program) {
+// Whether it ran to the end, in guarded memory or else in the library's own.
+bool runs(const jsparse_program* program, bool guarded = true) {
   constexpr int kRows = 40;
   float values[kRows][4];
   int32_t indices[kRows][4];
@@ -82,7 +82,8 @@ bool runs(const jsparse_program* program) {
   std::vector<jsparse_value> outputs(program->program.outputs.size());
   GuardedMemory memory;
   const jsparse_context context{nullptr, GuardedMemory::allocate, GuardedMemory::release, &memory};
-  const jsparse_status status = ::jsparse_execute(program, inputs, 2, outputs.data(), outputs.size(), &context);
+  const jsparse_status status =
+      ::jsparse_execute(program, inputs, 2, outputs.data(), outputs.size(), guarded ? &context : nullptr);
   for (jsparse_value& output : outputs) ::jsparse_release(&output);
   if (!memory.blocks.empty()) std::puts("a run kept memory"), std::abort();
   return status == JSPARSE_OK;
@@ -95,7 +96,8 @@ int main(int, char** argv) {
   std::ifstream file(argv[1], std::ios::binary);
   const std::string bytes(std::istreambuf_iterator<char>(file), {});
   jsparse_program* whole;
-  if (::jsparse_load_program(argv[1], JSPARSE_CPU, &whole) || !runs(whole))
+  if (::jsparse_load_program(argv[1], JSPARSE_CPU, &whole) || !runs(whole) || !runs(whole, false) ||
+      !runs(whole, false))
     return std::puts(jsparse::last_error.message), 1;
 
   int loaded = 0, parsed = 0, ran = 0;
