@@ -144,15 +144,14 @@ def _copy(source: Path, destination: Path) -> None:
         draft.unlink(missing_ok=True)
 
 
-def _finish_output(folder: Path) -> None:
-    library = registry.build(programs=True)
+def _finish_output(library: Path, folder: Path) -> None:
     for name in (library.name, "libjsparse.so"):  # Python asks for the first, which says what it was built from
         _copy(library, folder / name)
     _copy(CSRC / "include/jsparse.h", folder / "include/jsparse.h")
 
 
-def _finish_runtime(prefix: Path) -> None:
-    _copy(registry.build(programs=True), prefix / "lib/libjsparse.so")
+def _finish_runtime(library: Path, prefix: Path) -> None:
+    _copy(library, prefix / "lib/libjsparse.so")
     _copy(CSRC / "include/jsparse.h", prefix / "include/jsparse.h")
     version = ".".join(re.findall(r"\d+", __version__)[:3])  # CMake's versions hold only numbers
     for name, text in _PACKAGE_FILES.items():
@@ -175,11 +174,11 @@ def _build(args: argparse.Namespace) -> None:
         for copy, file in itertools.product(copies, files):
             _copy(folder / file, copy / file)
         print(f"{target.name}: {len(files)} files in {' and '.join(map(str, copies or [folder]))}")
-    registry.build(always_show=True, programs=True)
+    library = registry.build(always_show=True, programs=True)
     if args.output:
-        _finish_output(args.output)
+        _finish_output(library, args.output)
     if args.runtime:
-        _finish_runtime(args.runtime)
+        _finish_runtime(library, args.runtime)
 
 
 def run(args: argparse.Namespace) -> int:

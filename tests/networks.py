@@ -1,6 +1,7 @@
 """Random networks, written as users write them, and clouds for them."""
 
 import numpy as np
+from helpers import assert_close, numpy, random_sites
 
 import jsparse
 import jsparse.nn as spnn
@@ -15,8 +16,7 @@ CHANNELS = 4
 def cloud(seed, points=150, items=2, channels=CHANNELS, dtype="float32", reach=6):
     """Values and indices in no order."""
     rng = np.random.default_rng(seed)
-    sites = np.c_[rng.integers(0, items, points), rng.integers(-reach, reach, (points, 3))]
-    sites = rng.permutation(np.unique(sites, axis=0)).astype(np.int32)
+    sites = random_sites(rng, points, reach, items)
     return rng.normal(size=(len(sites), channels)).astype(dtype), sites
 
 
@@ -144,3 +144,19 @@ def every_step():
         spnn.Linear(8, 3),
     )
     return scrambled(Lambda(function, *parts), 0)
+
+
+def small(seed=0):
+    layers = spnn.Conv3d(4, 6), spnn.BatchNorm(6), spnn.LeakyReLU(0.1), spnn.SparseResBlock(6, 6, 3), spnn.Linear(6, 3)
+    return scrambled(nn.Sequential(*layers), seed)
+
+
+def tensor(seed=0, *arguments, **options):
+    return SparseTensor(*cloud(seed, *arguments, **options))
+
+
+def assert_agree(fast, model, x=None):
+    x = x or tensor()
+    got, wanted = fast(x).values, model(x).values
+    assert got.dtype == wanted.dtype
+    assert_close(got, numpy(wanted), str(wanted.dtype))

@@ -26,6 +26,12 @@ jsparse_program* new_program(const std::string& text, jsparse_device device, F w
   return made.release();
 }
 
+Device device_of(jsparse_device kind, const jsparse_context* context) {
+  check_device(kind);
+  if (context && context->allocate) check_pointer(context->release, "the context's release");
+  return {kind, context ? *context : jsparse_context{}};
+}
+
 Value caller_value(const jsparse_value& given, const std::string& name) {
   constexpr int64_t kMostElements = int64_t(1) << 48;
   const jsparse_tensor& tensor = given.tensor;
@@ -89,8 +95,7 @@ JSPARSE_API jsparse_status jsparse_execute(const jsparse_program* program, const
                 input_count, output_count);
     if (input_count) check_pointer(inputs, "the list of inputs");
     if (output_count) check_pointer(outputs, "the list of outputs");
-    if (context && context->allocate) check_pointer(context->release, "the context's release");
-    Device device{program->device, context ? *context : jsparse_context{}};
+    Device device = device_of(program->device, context);
     if (!device.is_gpu() && !device.context.allocate)
       program->pool->trim(), device.context = program->pool->context(), device.allocator = program->pool;
     device.make_current();
@@ -122,18 +127,19 @@ JSPARSE_API void jsparse_release(jsparse_value* value) {
 JSPARSE_API jsparse_status jsparse_read_value(const jsparse_value* value, jsparse_device device, void* host,
                                               const jsparse_context* context) {
   return catching(last_error, [&] {
-    check_pointer(value, "the value"), check_device(device);
+    check_pointer(value, "the value");
+    const Device where = device_of(device, context);
     const Buffer tensor = caller_value(*value, "to read").tensor;
     if (tensor.bytes()) check_pointer(host, "the host's memory");
-    Device{device, context ? *context : jsparse_context{}}.download(host, tensor.data, tensor.bytes());
+    where.download(host, tensor.data, tensor.bytes());
   });
 }
 
 JSPARSE_API jsparse_status jsparse_make_value(const jsparse_tensor* host, jsparse_device device, jsparse_value* value,
                                               const jsparse_context* context) {
   return catching(last_error, [&] {
-    check_pointer(host, "the tensor"), check_pointer(value, "the value"), check_device(device);
-    const Device where{device, context ? *context : jsparse_context{}};
+    check_pointer(host, "the tensor"), check_pointer(value, "the value");
+    const Device where = device_of(device, context);
     where.make_current();
     const Buffer made = allocated(where, caller_value({*host}, "to copy").tensor);
     where.upload(made.data, host->data, made.bytes());

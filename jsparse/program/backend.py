@@ -5,7 +5,6 @@ That pass works on whole layers, since the joined kernel has a gradient of its o
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
@@ -121,12 +120,12 @@ def fuse_norms(recorder: Recorder, outputs: list[Value]) -> None:
     for stretch in recorder.stretches:
         for value in {value for step in stretch.steps for value in step.reads()}.difference(_made(stretch)):
             readers.setdefault(value, []).append(stretch)
-    returned, taken, replaced = Counter(outputs), set(), {}
+    returned, taken, replaced = set(outputs), set(), {}
 
     def follower(stretch: Stretch, function: str) -> Stretch | None:
         y = stretch.result
         found = readers.get(y.value, [])
-        if len(found) != 1 or returned[y.value] or found[0].function != function or found[0] in taken:
+        if len(found) != 1 or y.value in returned or found[0].function != function or found[0] in taken:
             return None
         operands = [var for var in found[0].arguments if type(var) is StandIn and var.value is y.value]
         flows = y.takes_gradient == bool(stretch.nodes) and found[0].arguments[-1] == tracks_gradients()

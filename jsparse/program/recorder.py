@@ -28,7 +28,6 @@ import jittor as jt
 # Shapes are inferred with a prime below this in place of each count, by which it is then recognized. Later ones are
 # smaller, as there are no more voxels than points.
 _LARGEST_SAMPLE = 200_000
-_MOST_OUTPUTS = 1024
 
 # The numbers that come with a step's geometry, and so are left out of its arguments.
 _IMPLIED = ("targets", "voxels", "items", "origin", "step", "size")
@@ -63,10 +62,6 @@ def _signature(name: str) -> tuple[ctypes.c_void_p, dict[str, int]]:
     except ValueError:
         raise Unrecordable(f"it needs the operation {name}, which has no recorded form") from None
     return handle, {key: role for key, role in parameters if role != registry.OUTPUT}
-
-
-def _as_list(argument: Any) -> list[Any]:
-    return [] if argument is None else list(argument) if isinstance(argument, (list, tuple)) else [argument]
 
 
 def _number(number: Any) -> Any:
@@ -148,9 +143,9 @@ class Recorder:
 
     def step(self, op: str, results: int = 1, over: Value | None = None, **given: Any) -> list[Value]:
         args = {
-            name: [each if isinstance(each, Value) else _number(each) for each in _as_list(argument)]
+            name: [each if isinstance(each, Value) else _number(each) for each in registry.as_list(argument)]
             for name, argument in given.items()
-            if _as_list(argument)
+            if registry.as_list(argument)
         }
         self.stretches[-1].steps.append(
             Step(op, args, [Value() for _ in range(results)], over, self._layer_of_caller())
@@ -165,26 +160,20 @@ class Recorder:
 
     def _infer(self, name: str, arguments: Mapping[str, list[Any]]) -> Sequence[registry.Tensor]:
         library, (handle, roles) = registry.load(), _signature(name)
-        given = (registry.Argument * len(roles))()
-        for argument, (key, role) in zip(given, roles.items()):
-            entries = arguments[key]
-            argument.count = len(entries)
-            if role == registry.INPUT:
-                tensors = (library.tensor(str(var.dtype), [*map(sample, var.shape)]) for var in entries)
-                argument.tensors = (registry.Tensor * len(entries))(*tensors)
-            else:
-                argument.numbers = (ctypes.c_double * len(entries))(*map(sample, entries))
-        outputs = (registry.Tensor * _MOST_OUTPUTS)()
-        call = registry.Call(handle, jt.flags.use_cuda, given, len(given), outputs, len(outputs))
-        library.check(library.c.jsparse_infer(ctypes.byref(call)))
-        return outputs[: call.output_count]
+        given = [
+            registry.of_tensors([library.tensor(str(var.dtype), [*map(sample, var.shape)]) for var in arguments[key]])
+            if role == registry.INPUT
+            else registry.of_numbers([*map(sample, arguments[key])])
+            for key, role in roles.items()
+        ]
+        return library.infer(handle, jt.flags.use_cuda, given).results()
 
     # What `graph.diverted` calls.
 
     def call(self, name: str, positional: Sequence[Any], keywords: Mapping[str, Any]) -> list[Any]:
         roles = _signature(name)[1]
         given = {**dict(zip(roles, positional)), **keywords}
-        arguments = {key: _as_list(given.get(key)) for key in roles}
+        arguments = {key: registry.as_list(given.get(key)) for key in roles}
         args, over = {}, None
         for key, entries in arguments.items():
             if roles[key] != registry.INPUT:

@@ -45,13 +45,12 @@ def _on_rows(x: StandIn, function: Callable[[StandIn], StandIn]) -> StandIn:
 
 def _linear(x: StandIn, weight: Any, bias: Any = None) -> StandIn:
     """Jittor's products follow neither `jsparse.autocast` nor `jsparse.precision`."""
-    dtype = common_dtype([floats(var) for var in (x, weight, bias) if var is not None])
     with scopes.precision("highest"):
-        return _on_rows(cast(x, dtype), lambda rows: conv(rows, weight, bias, Wiring(), transposed=True))
+        return _on_rows(_promoted(x, weight, bias), lambda rows: conv(rows, weight, bias, Wiring(), transposed=True))
 
 
 def _promoted(x: StandIn, *parameters: Any) -> StandIn:
-    return cast(floats(x), common_dtype([x, *(var for var in parameters if var is not None)]))
+    return cast(floats(x), common_dtype([floats(var) for var in (x, *parameters) if var is not None]))
 
 
 def _batch_norm(layer: nn.BatchNorm, x: StandIn) -> StandIn:

@@ -49,31 +49,24 @@ def _lists(signature: _Signature, positional: Sequence[Any], keywords: Mapping[s
     given = {**dict(zip(signature.roles, positional)), **keywords}
     if len(given) < len(positional) + len(keywords) or not given.keys() <= signature.roles.keys():
         raise TypeError(f"{signature.name} takes each of {', '.join(signature.roles)} at most once")
-    values = map(given.get, signature.roles)
-    return [[] if value is None else list(value) if isinstance(value, (list, tuple)) else [value] for value in values]
+    return [registry.as_list(given.get(name)) for name in signature.roles]
 
 
 def _argument(role: int, values: list[Any]) -> registry.Argument:
     if role == registry.ATTRIBUTE:
-        return registry.Argument(None, (ctypes.c_double * len(values))(*values), len(values))
+        return registry.of_numbers(values)
     if not all(isinstance(var, jt.Var) for var in values):
         raise TypeError("expected a Var")
-    dtypes = registry.load().dtypes
-    tensors = [registry.Tensor(None, dtypes.index(str(var.dtype)), var.ndim, tuple(var.shape)) for var in values]
-    return registry.Argument((registry.Tensor * len(values))(*tensors), None, len(values))
+    return registry.of_tensors([registry.load().tensor(str(var.dtype), tuple(var.shape)) for var in values])
 
 
 def _infer(signature: _Signature, arguments: list[registry.Argument]) -> tuple[list[registry.Tensor], str]:
     """The outputs, and the name of the unit that would run the call."""
     library, file = registry.load(), ctypes.c_char_p()
-    given = (registry.Argument * len(arguments))(*arguments)
-    call = registry.Call(signature.handle, jt.flags.use_cuda and targets.CUDA, given, len(given))
-    library.c.jsparse_infer(ctypes.byref(call))  # to count the outputs
-    call.outputs = outputs = (registry.Tensor * call.output_count)()
-    library.check(library.c.jsparse_infer(ctypes.byref(call)))
+    call = library.infer(signature.handle, jt.flags.use_cuda and targets.CUDA, arguments)
     library.c.jsparse_load_kernel(ctypes.byref(call), ctypes.byref(file))
     assert file.value is not None
-    return list(outputs), file.value.decode()
+    return call.results(), file.value.decode()
 
 
 def _encode(arguments: list[registry.Argument], outputs: list[registry.Tensor]) -> dict[str, float]:

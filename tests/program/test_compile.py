@@ -1,55 +1,25 @@
-"""What `jsparse.compile` shares with its model, when it records again, and when it runs eagerly instead."""
+"""What a compiled model shares with its model, and its results and gradients."""
 
 import copy
-import itertools
 import json
 import pickle
-import random
 import threading
-import warnings
-from collections import defaultdict
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from helpers import assert_close, gradients, needs_direct_binding, numpy, var
-from networks import Lambda, cloud, scrambled
+from networks import Lambda, assert_agree, cloud, scrambled, small, tensor
 
 import jsparse
 import jsparse.nn as spnn
 import jsparse.nn.functional as F
 from jsparse import SparseTensor, optim
 from jsparse.backbones import SparseResUNet
-from jsparse.program import compiled
 from jsparse.runtime import graph
 import jittor as jt
 from jittor import nn
 
 pytestmark = needs_direct_binding
-
-
-def small(seed=0):
-    layers = spnn.Conv3d(4, 6), spnn.BatchNorm(6), spnn.LeakyReLU(0.1), spnn.SparseResBlock(6, 6, 3), spnn.Linear(6, 3)
-    return scrambled(nn.Sequential(*layers), seed)
-
-
-def tensor(seed=0, *arguments, **options):
-    return SparseTensor(*cloud(seed, *arguments, **options))
-
-
-def assert_agree(fast, model, x=None):
-    x = x or tensor()
-    got, wanted = fast(x).values, model(x).values
-    assert got.dtype == wanted.dtype
-    assert_close(got, numpy(wanted), str(wanted.dtype))
-
-
-@pytest.fixture
-def recordings(monkeypatch):
-    """Grows by one for each recording."""
-    made, original = [], compiled.Recording
-    monkeypatch.setattr(compiled, "Recording", lambda *arguments: made.append(None) or original(*arguments))
-    return made
 
 
 @pytest.fixture
@@ -64,16 +34,6 @@ def programs(monkeypatch):
 
     monkeypatch.setattr(graph, "runnable", runnable)
     return made
-
-
-def test_one_recording_serves_all_sizes(device, recordings):
-    model = small()
-    fast = jsparse.compile(model, strict=True)
-    for points, items in ((100, 2), (700, 5), (2, 1), (0, 1)):
-        assert_agree(fast, model, tensor(points, points, items))
-    for _ in range(3):
-        assert_agree(fast.eval(), model), assert_agree(fast.train(), model)
-    assert len(recordings) <= 3  # Jittor adds `is_train` to each module at the first change of mode
 
 
 def test_it_shares_the_state_dict_and_the_mode(device, tmp_path):
@@ -192,78 +152,6 @@ def test_a_freed_graph_and_a_second_derivative_raise(device):
         stepper.step(), stepper.backward(loss)
 
 
-GAIN = 2.0
-SETTINGS = SimpleNamespace(shift=0.0)
-
-
-class Scaled(nn.Module):
-    power = 1
-
-    def __init__(self):
-        self.layers, self.table = nn.Sequential(spnn.LeakyReLU(0.5)), np.ones(4, np.float32)
-
-    def scale(self):
-        return GAIN**self.power
-
-    def execute(self, x):
-        return self.layers(x) * self.scale() * (self.table * 2) + SETTINGS.shift
-
-
-def test_whatever_the_code_reads_takes_effect(device, monkeypatch, recordings):
-    model = Scaled()
-    fast = jsparse.compile(model, strict=True)
-    changes = [
-        lambda: None,
-        lambda: setattr(model.layers[0], "scale", 0.25),
-        lambda: model.layers.append(spnn.Tanh()),
-        lambda: model.table.fill(3),
-        lambda: monkeypatch.setitem(globals(), "GAIN", 5.0),
-        lambda: monkeypatch.setattr(SETTINGS, "shift", 1.0),
-        lambda: monkeypatch.setattr(Scaled, "power", 2),
-        lambda: setattr(fast, "power", 3),
-    ]
-    for change in changes:
-        change()
-        assert_agree(fast, model), assert_agree(fast, model)
-    assert len(recordings) == len(changes)
-
-
-class Defaults:
-    gain = 1.0
-
-
-class Slotted:
-    __slots__ = ("gain",)
-
-
-class Schedule:
-    def value(self):
-        return GAIN
-
-
-def test_objects_and_classes_that_it_reaches_are_watched(device, monkeypatch):
-    slotted = Slotted()
-    slotted.gain = 1.0
-    parts = Defaults(), Defaults, slotted, Schedule(), Scaled()
-    for part in parts:
-        model = Lambda(
-            lambda x, p: x * (p.gain if hasattr(p, "gain") else p.value() if hasattr(p, "value") else p.scale()), part
-        )
-        fast = jsparse.compile(model, strict=True)
-        for gain in (2.0, 3.0):
-            monkeypatch.setattr(Defaults, "gain", gain), monkeypatch.setitem(globals(), "GAIN", gain)
-            slotted.gain = gain
-            assert fast(var(np.float32([[1]]))).item() == gain
-
-
-def test_a_compiled_part_is_watched_too(device):
-    inner = spnn.LeakyReLU(0.5)
-    fast, x = jsparse.compile(nn.Sequential(jsparse.compile(inner)), strict=True), var(np.float32([[-4]]))
-    assert fast(x).item() == -2
-    inner.scale = 0.25
-    assert fast(x).item() == -1
-
-
 def test_operators_in_place(device):
     class Decaying(nn.Module):
         def __init__(self):
@@ -330,190 +218,6 @@ def test_indices_bring_their_set_along(device):
         )
 
 
-def test_vectors_and_rows_for_each_item(device, recordings):
-    class Conditioned(nn.Module):
-        def __init__(self):
-            self.embed = spnn.Linear(2, 4)
-
-        def execute(self, per_row, x, per_item):
-            y = x * per_row.unsqueeze(1) + jsparse.broadcast(x, self.embed(per_item).tanh())
-            return F.global_avg_pool(y) * self.embed(per_item)
-
-    model = Conditioned()
-    fast = jsparse.compile(model, strict=True)
-    for items in (2, 3, 5):
-        x, rng = tensor(items, 40 * items, items), np.random.default_rng(items)
-        arguments = var(rng.normal(size=len(x.coords)), "float32"), x, var(rng.normal(size=(items, 2)), "float32")
-        got, wanted = (
-            gradients(each(*arguments), np.ones((items, 4)), [model.embed.weight, arguments[0]])
-            for each in (fast, model)
-        )
-        assert_close(got[0], wanted[0], 1e-5), assert_close(got[1], wanted[1], 1e-5)
-    assert len(recordings) == 1
-
-
-def test_a_vector_that_is_as_long_as_the_rows_by_chance(device):
-    class Gains(nn.Module):
-        def execute(self, x, options):
-            return x * options["gains"] if self.is_training() else x
-
-    fast, options = jsparse.compile(Gains(), strict=True), defaultdict(list, gains=var(np.float32([1, 2])))
-    for rows in (3, 2, 2, 3):
-        assert fast(var(np.ones((rows, 2), np.float32)), options).tolist() == [[1, 2]] * rows
-
-
-def by_size(x):
-    return x * 2 if x.values.shape[0] > 100 else x  # here
-
-
-def by_length(x):
-    return x * (1 / len(x.coords))  # here
-
-
-def by_items(x):
-    return x * 2 if x.batch_size == 2 else x  # here
-
-
-def by_value(x):
-    try:
-        return x * x.values.numpy()[0, 0].item()  # here
-    except Exception:
-        return x
-
-
-def by_unknown_operation(x):
-    return x.replace(jt.abs(x.values))  # here
-
-
-OUTSIDE = []
-
-
-def by_foreign_var(x):
-    return x * OUTSIDE[0]  # here
-
-
-def by_editing(x):
-    values = x.values * 1
-    values[0] = 7  # here
-    return x.replace(values)
-
-
-def by_a_second_name(x):
-    y = x * 1
-    values = y.values
-    values += 1
-    return y * 2  # here
-
-
-def by_a_foreign_number(x):
-    return x * OUTSIDE[0].item()  # here
-
-
-def by_a_flag(x):
-    values = x.values * 2
-    values.requires_grad = False  # here
-    return x.replace(values)
-
-
-def by_a_whole_shape(x):
-    return x * 2 if x.values.shape == [49, 4] else x  # here
-
-
-def by_other_library_code(x):
-    return x.replace(F.knn(x.values[:, :3], x.values[:, :3], 1)[1])  # here
-
-
-@pytest.mark.parametrize(
-    "function",
-    [
-        by_size,
-        by_length,
-        by_items,
-        by_value,
-        by_unknown_operation,
-        by_foreign_var,
-        by_editing,
-        by_a_second_name,
-        by_a_foreign_number,
-        by_a_flag,
-        by_a_whole_shape,
-        by_other_library_code,
-    ],
-)
-def test_what_cant_be_recorded_runs_eagerly(device, function, tmp_path):
-    OUTSIDE[:] = [var(np.float32([3]))]
-    model, before = Lambda(function), (jt.concat, jt.array, nn.Linear.execute)
-    fast = jsparse.compile(model)
-    with pytest.warns(RuntimeWarning, match=r"test_compile.py, line \d+: .*# here") as caught:
-        for points, items in ((50, 1), (300, 2)):
-            x = tensor(0, points, items)
-            assert np.array_equal(numpy(fast.train()(x).values), numpy(function(x).values))
-            fast.eval()(x)
-    assert len(caught) == 1 and caught[0].filename == __file__
-    with pytest.raises(RuntimeError, match=r"(?s)can't be compiled.*# here"):
-        jsparse.compile(model, strict=True)(x)
-    with pytest.raises(RuntimeError, match=r"(?s)can't be exported.*# here"):
-        jsparse.export(model, x, tmp_path / "model")
-    assert before == (jt.concat, jt.array, nn.Linear.execute) and not any(tmp_path.iterdir())
-
-
-def test_side_effects_happen_once_for_each_call(device):
-    seen = []
-
-    class Counting(nn.Module):
-        calls = 0
-
-        def execute(self, x):
-            self.calls += 1
-            return x
-
-    def doubling(x):
-        x.values = x.values * 2
-        return x
-
-    counting, x, steps = Counting(), tensor(), itertools.count()
-    for model in (
-        counting,
-        Lambda(lambda x: seen.append(x) or x),
-        Lambda(doubling),
-        Lambda(lambda x: x * random.random()),
-        Lambda(lambda x, rng: x * rng.random(), np.random.default_rng(0)),
-        Lambda(lambda x, steps: x * next(steps), steps),
-    ):
-        fast = jsparse.compile(model)
-        with pytest.warns(RuntimeWarning, match="a Program wouldn't") as caught:
-            for _ in range(20):
-                fast(x)
-        assert len(caught) == 1
-    assert next(steps) == 20
-    assert counting.calls == 20 and seen == [x] * 20 and np.array_equal(numpy(x.values), cloud(0)[0] * 2**20)
-
-
-def test_hooks_run(device):
-    model, calls = small(), []
-    fast = jsparse.compile(model)
-    fast(tensor())
-    model[2].register_forward_hook(lambda *_: calls.append("forward"))
-    with pytest.warns(RuntimeWarning, match=r"(?s)2 has a hook.*register_forward_hook"):
-        fast(tensor())
-    model[2].remove_forward_hook()
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        fast(tensor())
-    assert calls == ["forward"]
-
-
-def test_an_argument_that_always_changes_ends_the_recording(device, recordings):
-    class Gain(nn.Module):
-        def execute(self, x, gain):
-            return x * gain
-
-    fast, x = jsparse.compile(Gain()), var(np.float32([[1]]))
-    with pytest.warns(RuntimeWarning, match="changes at every call"):
-        assert [fast(x, gain).item() for gain in range(30)] == list(range(30))
-    assert len(recordings) < 20
-
-
 @pytest.mark.parametrize("strict", [False, True])
 @pytest.mark.parametrize(
     ("indices", "options", "words"),
@@ -567,8 +271,6 @@ def test_summary(device, capsys):
         ["total", "7", "144", "250"],
     ]
     assert model[1].is_train and not numpy(model[1].running_mean).any()
-    jsparse.summary(Lambda(by_size), tensor())
-    assert "can't be compiled" in capsys.readouterr().out
 
 
 def test_only_modules_are_taken(tmp_path):

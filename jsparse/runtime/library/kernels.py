@@ -7,6 +7,7 @@ import os
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cache
 
 from jsparse.runtime import cards, scopes
 from jsparse.runtime.library import builder, registry, sources, targets
@@ -77,10 +78,15 @@ def _provider(device: int, file: bytes) -> bool:
     return True
 
 
+@cache
+def _offer_provider() -> None:
+    registry.load_with_programs().c.jsparse_provide_kernels(_provider)
+
+
 @contextmanager
 def provided() -> Iterator[None]:
     """Inside, a Program that lacks a kernel has it built. If that fails, this raises the reason."""
-    registry.load_with_programs().c.jsparse_provide_kernels(_provider)
+    _offer_provider()
     try:
         yield
     finally:

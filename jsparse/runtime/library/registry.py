@@ -41,6 +41,10 @@ class Call(ctypes.Structure):
         ("output_count", c_int32),
     )
 
+    def results(self) -> list[Tensor]:
+        """Copies of the outputs, which outlive the call."""
+        return [Tensor.from_buffer_copy(output) for output in self.outputs[: self.output_count]]
+
 
 class Value(ctypes.Structure):
     _fields_ = (("tensor", Tensor), ("batch_size", c_int32), ("spend", c_int32), ("owner", c_void_p))
@@ -68,6 +72,14 @@ class Registry:
             raise ValueError(f"a tensor has up to {MAX_RANK} axes, got {len(shape)}")
         return Tensor(address, self.dtypes.index(dtype), len(shape), (c_int64 * MAX_RANK)(*shape))
 
+    def infer(self, operation: c_void_p, device: int, arguments: Sequence[Argument]) -> Call:
+        """A checked call, whose outputs have their types and shapes."""
+        call = Call(operation, device, (Argument * len(arguments))(*arguments), len(arguments))
+        self.c.jsparse_infer(ctypes.byref(call))  # to count the outputs
+        call.outputs = (Tensor * call.output_count)()
+        self.check(self.c.jsparse_infer(ctypes.byref(call)))
+        return call
+
     def operations(self) -> list[str]:
         return _listed(self.c.jsparse_operation_name)
 
@@ -81,6 +93,19 @@ class Registry:
         self.check(self.c.jsparse_find(name.encode(), ctypes.byref(handle)))
         found = itertools.takewhile(bool, (self.c.jsparse_parameter_at(handle, index) for index in itertools.count()))
         return handle, [(parameter.contents.name.decode(), parameter.contents.role) for parameter in found]
+
+
+def as_list(argument: Any) -> list[Any]:
+    """The tensors or numbers that a parameter is given: none, one or several."""
+    return [] if argument is None else list(argument) if isinstance(argument, (list, tuple)) else [argument]
+
+
+def of_tensors(tensors: Sequence[Tensor]) -> Argument:
+    return Argument((Tensor * len(tensors))(*tensors), None, len(tensors))
+
+
+def of_numbers(numbers: Sequence[float]) -> Argument:
+    return Argument(None, (c_double * len(numbers))(*numbers), len(numbers))
 
 
 def _listed(entry: Callable[[int], Any]) -> list[str]:
