@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 
 NAMES = ("sweep", "sweeps4", "rooms4")
+FRONT_BOUNDS = (41, 1600, 1408)
 
 _SWEEPS = (
     "semantickitti_000000.bin",
@@ -46,6 +47,13 @@ def rooms(count: int) -> list[np.ndarray]:
     return [xyz @ np.array([[c, 0, s], [0, 1, 0], [-s, 0, c]]).T for c, s in zip(np.cos(angles), np.sin(angles))]
 
 
+def front() -> np.ndarray:
+    """What KITTI's detectors see of a sweep, as z, y, x within FRONT_BOUNDS."""
+    xyz, low, high = read_scan(_SWEEPS[1]), np.array([0, -40, -3]), np.array([70.4, 40, 1])
+    cells = np.floor((xyz[((xyz >= low) & (xyz < high)).all(1)] - low) / (0.05, 0.05, 0.1)).astype(np.int32)[:, ::-1]
+    return np.insert(cells[np.sort(np.unique(cells, axis=0, return_index=True)[1])], 0, 0, axis=1)
+
+
 def million_points() -> np.ndarray:
     """A million float32 positions: the four sweeps, and shifted copies of them."""
     points = np.concatenate([read_scan(file) for file in _SWEEPS])
@@ -68,6 +76,8 @@ def load(name: str) -> np.ndarray:
         return voxelize([read_scan(file) for file in _SWEEPS], 0.05)
     if name == "rooms4":
         return voxelize(rooms(4), 0.01)
+    if name == "front":
+        return front()
     if name == "nuscenes":
         return voxelize([read_scan("nuscenes_n015_1532402927647951.pcd.bin")], 0.05)
-    raise SystemExit(f"Unknown workload {name!r}: choose from {', '.join(NAMES)} and nuscenes.")
+    raise SystemExit(f"Unknown workload {name!r}: choose from {', '.join(NAMES)}, front and nuscenes.")
