@@ -65,7 +65,19 @@ _EXPORTS = {
     "export": "program.exporting",
     "summary": "program.summary",
 }
-_PACKAGES = ("backbones", "convert", "data", "deploy", "distributed", "fields", "linalg", "nn", "optim", "utils")
+_PACKAGES = (
+    "backbones",
+    "convert",
+    "data",
+    "deploy",
+    "distributed",
+    "fields",
+    "linalg",
+    "nn",
+    "optim",
+    "survey",
+    "utils",
+)
 
 
 def __getattr__(name: str) -> Any:

@@ -7,7 +7,8 @@ from helpers import ROOT
 
 # A module imports from its own line and from later ones.
 LAYERS = [
-    ("__init__", "__main__", "building", "doctor"),
+    ("__init__", "__main__", "building", "doctor", "labelling"),
+    ("survey",),
     ("backbones", "convert", "data", "distributed", "fields", "optim", "program"),
     ("deploy",),
     ("nn",),

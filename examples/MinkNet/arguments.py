@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import math
 import os
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Callable
 
@@ -46,21 +47,22 @@ def _checkpoint_file(path: Path) -> Path:
     return path / "last.npz" if path.is_dir() else path
 
 
-def parse(parser: argparse.ArgumentParser, *remembered: str) -> argparse.Namespace:
+def parse(parser: argparse.ArgumentParser, *remembered: str, added: Sequence[str] = ()) -> argparse.Namespace:
     """Parses the command line. `save_path` becomes a file, and `resume` a file or None.
 
     `remembered` names arguments to keep in checkpoints, beside those of the schedule. A run that resumes has the kept
-    values as its defaults. A bare --resume starts afresh if there is no checkpoint yet.
+    values as its defaults. A bare --resume starts afresh if there is no checkpoint yet. `added` names more, which
+    older checkpoints lack.
     """
     args = parser.parse_args()
     save_path = _checkpoint_file(args.save_path)
     source = save_path if args.resume is True and save_path.exists() else None
     if isinstance(args.resume, Path):
         source = _checkpoint_file(args.resume)
-    names = ("epochs", "batch_size", "lr", "voxel_size", "seed", "amp", *remembered)
+    names = ("epochs", "batch_size", "lr", "voxel_size", "seed", "amp", *remembered, *added)
     if source:
         kept = checkpoint.describe(source).get("arguments", {})
-        if kept and kept.keys() != set(names):
+        if kept and {*kept, *added} != set(names):
             raise SystemExit(f"{source} was written by another script.")
         parser.set_defaults(**kept)
         args = parser.parse_args()

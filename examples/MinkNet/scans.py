@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from jsparse.data import ScanFolder, read_points, semantic_kitti
+from jsparse.data import ScanFolder, semantic_kitti
+from jsparse.data.chunks import open_scan
 
 # From the labels of a file to SemanticKITTI's classes: its raw ids, or the benchmark's, from 0 for unlabelled to 19.
 KITTI_MAPS = {
@@ -52,25 +54,50 @@ def find(paths: Sequence[Path], split: str, labels: str | None) -> Scans:
     return Scans(files, labels or ("kitti" if all(path.suffix.lower() == ".bin" for path in files) else "plain"))
 
 
+def class_ranges(text: str) -> list[list[int]]:
+    """From "3=3-5,9" to the class 3 with the labels 3 to 5, and again with 9 to 9. A bare "3" is "3=3"."""
+    if not re.fullmatch(r"\d+(=\d+(-\d+)?(,\d+(-\d+)?)*)?", text):
+        raise ValueError(text)
+    number, _, labels = text.partition("=")
+    ends = [part.split("-") for part in (labels or number).split(",")]
+    return [[int(number), int(end[0]), int(end[-1])] for end in ends]
+
+
+def _labels_in(path: Path, columns: str | None) -> set[int]:
+    scan, present = open_scan(path, ["labels"], columns), set()
+    if scan.missing:
+        raise ValueError(f"{path} has no labels: if they are a column, name it with --columns")
+    for cloud in map(scan.cloud, scan.chunks()):
+        labels = cloud.attributes()["labels"]
+        present.update(np.unique(labels if cloud.withheld is None else labels[~cloud.withheld]).tolist())
+    return present
+
+
+def _class_number(label: int, merged: Sequence[list[list[int]]]) -> int:
+    numbers = {number for ranges in merged for number, first, last in ranges if first <= label <= last}
+    if len(numbers) > 1:
+        raise ValueError(f"--classes puts the label {label} into each of {sorted(numbers)}")
+    return min(numbers, default=-1) if merged else label
+
+
 def classes_of(
-    groups: Sequence[Scans], ignore: Sequence[int], columns: str | None
+    groups: Sequence[Scans], ignore: Sequence[int], columns: str | None, merged: Sequence[list[list[int]]] = ()
 ) -> tuple[Classes, list[dict[int, int]]]:
     """The classes, and for each group the class of each label, or -1. Plain labels are found by reading every file."""
     kinds = [scans.labels for scans in groups]
     if "plain" not in kinds:
+        if merged:
+            raise ValueError("--classes is for plain labels: add --labels plain")
         ids = semantic_kitti.to_raw(range(len(semantic_kitti.CLASSES))).tolist()
         maps = [{label: -1 if label in ignore else to for label, to in KITTI_MAPS[kind].items()} for kind in kinds]
         return Classes(ids, list(semantic_kitti.CLASSES)), maps
     if set(kinds) != {"plain"}:
         raise ValueError(f"the scans have {' and '.join(kinds)} labels, which don't mix: set --labels and --val_labels")
-    present: set[int] = set()
-    for path in dict.fromkeys(path for scans in groups for path in scans.files):
-        cloud = read_points(path, columns)
-        if cloud.labels is None:
-            raise ValueError(f"{path} has no labels: if they are a column, name it with --columns")
-        present.update(np.unique(cloud.labels if cloud.withheld is None else cloud.labels[~cloud.withheld]).tolist())
-    ids = sorted(label for label in present if label >= 0 and label not in ignore)
+    paths = dict.fromkeys(path for scans in groups for path in scans.files)
+    present = {label for path in paths for label in _labels_in(path, columns)}
+    numbers = {label: -1 if label in ignore else _class_number(label, merged) for label in present}
+    ids = sorted({number for number in numbers.values() if number >= 0})
     if not 2 <= len(ids) <= 1000:
         raise ValueError(f"expected 2 to 1,000 different labels in the scans, found {len(ids)}")
-    label_map = {**dict.fromkeys(present, -1), **{label: place for place, label in enumerate(ids)}}
+    label_map = {label: ids.index(number) if number >= 0 else -1 for label, number in numbers.items()}
     return Classes(ids, list(map(str, ids))), [label_map] * len(groups)

@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from jsparse.data import modelnet, semantic_kitti
     from jsparse.data.augment import Augment
     from jsparse.data.cloud import PointCloud
+    from jsparse.data.crops import SurveyCrops
     from jsparse.data.datasets import ModelNet40, ScanFolder, SemanticKITTI
     from jsparse.data.drawing import label_colors, plot
     from jsparse.data.files import read_points, write_points
@@ -35,6 +36,7 @@ __all__ = [
     "ModelNet40",
     "SemanticKITTI",
     "ScanFolder",
+    "SurveyCrops",
     "modelnet",
     "semantic_kitti",
 ]
@@ -54,6 +56,7 @@ _EXPORTS = {
     "ModelNet40": "datasets",
     "SemanticKITTI": "datasets",
     "ScanFolder": "datasets",
+    "SurveyCrops": "crops",
 }
 
 

@@ -11,10 +11,11 @@ import numpy as np
 
 from jsparse.data import modelnet, semantic_kitti
 from jsparse.data.cloud import PointCloud
-from jsparse.data.files import READABLE, read_points
+from jsparse.data.features import count_channels
+from jsparse.data.files import find_scans, read_points
 from jsparse.data.formats import arrays, sweep
 from jsparse.data.labels import LabelMap, map_labels
-from jsparse.data.samples import PER_POINT, count_channels, scan_sample
+from jsparse.data.samples import PER_POINT, scan_sample
 from jsparse.data.seeded import SeededDataset
 from jsparse.runtime.arguments import voxel_sizes
 
@@ -50,18 +51,13 @@ class ModelNet40(SeededDataset):
         return {"input": voxels["input"], "label": self.shapes.labels[index : index + 1].copy()}
 
 
-def _find_scans(root: Path) -> list[Path]:
-    files = [
-        path
-        for path in root.rglob("*")
-        if path.suffix.lower() in READABLE
-        and path.is_file()
-        and not any(part.startswith(".") for part in path.relative_to(root).parts)
-    ]
-    whole = set(filter(arrays.is_scan_folder, {path.parent for path in files}))
-    paths = sorted({path.parent if path.parent in whole and path.suffix.lower() == ".npy" else path for path in files})
+def scan_paths(root: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) -> list[Path]:
+    """The scans under a folder, or those of a list."""
+    paths = find_scans(Path(root)) if isinstance(root, (str, os.PathLike)) else [Path(path) for path in root]
     if not paths:
-        raise FileNotFoundError(f"{root} is no folder with scans: expected files that end in {' '.join(READABLE)}")
+        raise ValueError("expected a folder or a list of scans, got an empty list")
+    if missing := [path for path in paths if not path.is_file() and not arrays.is_scan_folder(path)]:
+        raise FileNotFoundError(f"{len(missing)} of the scans aren't files, such as {missing[0]}")
     return paths
 
 
@@ -89,11 +85,7 @@ class ScanFolder(SeededDataset):
         seed: int = 0,
         **loader: Any,
     ) -> None:
-        self.paths = _find_scans(Path(root)) if isinstance(root, (str, os.PathLike)) else [Path(path) for path in root]
-        if not self.paths:
-            raise ValueError("expected a folder or a list of scans, got an empty list")
-        if missing := [path for path in self.paths if not path.is_file() and not arrays.is_scan_folder(path)]:
-            raise FileNotFoundError(f"{len(missing)} of the scans aren't files, such as {missing[0]}")
+        self.paths = scan_paths(root)
         self.voxel_size, self.features, self.channels = voxel_sizes(voxel_size), features, count_channels(features)
         self.center, self.label_map, self.labelled = center, label_map, labelled
         self.per_point, self.columns, self.augment = per_point, columns, augment

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -34,13 +34,30 @@ _IN_COLUMNS: dict[str, Callable[[Path, list[str] | None], Attributes]] = {
     ".npz": arrays.read,
     **dict.fromkeys(table.SUFFIXES, table.read),
 }
-_WRITERS: dict[str, Callable[[BinaryIO, PointCloud], None]] = {
+# Each takes further float32 columns by name.
+WRITERS: dict[str, Callable[[BinaryIO, PointCloud, Mapping[str, np.ndarray]], None]] = {
     ".ply": ply.write,
     ".las": las.write,
     ".laz": las.write_compressed,
     ".npz": arrays.write,
 }
 READABLE = (*_SELF_DESCRIBING, *_IN_COLUMNS)
+
+
+def find_scans(root: Path) -> list[Path]:
+    """Every scan under a folder, but hidden ones."""
+    files = [
+        path
+        for path in root.rglob("*")
+        if path.suffix.lower() in READABLE
+        and path.is_file()
+        and not any(part.startswith(".") for part in path.relative_to(root).parts)
+    ]
+    whole = set(filter(arrays.is_scan_folder, {path.parent for path in files}))
+    paths = sorted({path.parent if path.parent in whole and path.suffix.lower() == ".npy" else path for path in files})
+    if not paths:
+        raise FileNotFoundError(f"{root} is no folder with scans: expected files that end in {' '.join(READABLE)}")
+    return paths
 
 
 def _read_fields(path: Path, columns: str | Sequence[str] | None) -> Attributes:
@@ -99,12 +116,12 @@ def write_points(path: str | os.PathLike[str], cloud: Any, **arrays: Any) -> Non
     LAZ, written as either, keeps every dimension, record, scale and offset that wasn't changed; `las=None` drops them.
     """
     path = Path(path)
-    writer = _WRITERS.get(path.suffix.lower())
+    writer = WRITERS.get(path.suffix.lower())
     try:
         if writer is None:
-            raise ValueError(f"the extension must be one of {' '.join(_WRITERS)}, got {path.suffix!r}")
+            raise ValueError(f"the extension must be one of {' '.join(WRITERS)}, got {path.suffix!r}")
         cloud = cloud.replace(**arrays) if isinstance(cloud, PointCloud) else PointCloud(cloud, **arrays)
         with replacing(path) as file:
-            writer(file, cloud)
+            writer(file, cloud, {})
     except ValueError as error:
         raise ValueError(f"can't write {path}: {error}") from error

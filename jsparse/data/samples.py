@@ -8,29 +8,13 @@ from typing import Any
 import numpy as np
 
 from jsparse.data.cloud import PointCloud
+from jsparse.data.features import point_features, with_heights
 from jsparse.data.labels import vote
 from jsparse.runtime.arguments import voxel_sizes
 from jsparse.tensor import SparseTensor
 from jsparse.utils.collate import sparse_collate_fn
 
-CHANNELS = {"ones": 1, "xyz": 3, "intensity": 1, "colors": 3, "normals": 3}
 PER_POINT = ("inverse", "point_label")
-
-
-def count_channels(features: Sequence[str]) -> int:
-    if isinstance(features, str) or not features or not CHANNELS.keys() >= set(features):
-        raise ValueError(f"features must be a list of some of {list(CHANNELS)}, got {features!r}")
-    return sum(CHANNELS[name] for name in features)
-
-
-def _features(cloud: PointCloud, features: Sequence[str]) -> np.ndarray:
-    count_channels(features)
-    arrays = {"ones": np.ones(len(cloud)), "xyz": cloud.xyz, **cloud.attributes()}
-    if missing := [name for name in features if name not in arrays]:
-        present = [name for name in CHANNELS if name in arrays]
-        raise ValueError(f"the cloud has no {' or '.join(missing)}: choose features among {present}")
-    values = np.column_stack([arrays[name] / 255 if name == "colors" else arrays[name] for name in features])
-    return np.nan_to_num(values.astype(np.float32), copy=False, posinf=0, neginf=0)
 
 
 def scan_sample(
@@ -38,8 +22,8 @@ def scan_sample(
 ) -> dict[str, Any]:
     """Voxelizes a cloud on the host. `center` first moves its median to the origin, in float64.
 
-    - "input": a `SparseTensor` of each voxel's mean `features`: "ones", "xyz", "intensity", "colors" (0 to 1) and
-      "normals", in the order given. Values that aren't finite count as 0.
+    - "input": a `SparseTensor` of each voxel's mean `features`: "ones", "xyz", "intensity", "colors" (0 to 1),
+      "normals" and "height" above the local ground, in the order given. Values that aren't finite count as 0.
     - "inverse": int32 `[N]`, each point's row in it. So `predicted[sample["inverse"]]` labels every point.
     - If the cloud has labels, "label": a `SparseTensor` on the same sites of each voxel's commonest label, or -1 if
       all of them are negative; and "point_label": int32 `[N]`. Withheld points count as unlabelled in both.
@@ -53,8 +37,13 @@ def scan_sample(
     if not np.isfinite(cloud.xyz).all():
         raise ValueError("positions must be finite: use cloud.take(np.isfinite(cloud.xyz).all(1))")
     cloud, sizes = cloud.centered() if center else cloud, voxel_sizes(voxel_size)
-    x = SparseTensor(_features(cloud, features), cloud.xyz, voxel_size=sizes, quantize=True, coalesce_mode="average")
+    values = point_features(cloud, features)
+    x = SparseTensor(values, cloud.xyz, voxel_size=sizes, quantize=True, coalesce_mode="average")
     inverse = np.asarray(x._inverse, np.int32)  # `inverse_mapping` would make a Var of it
+    if "height" in features and len(cloud):
+        means, sites = x.stored()
+        x = x.replace(with_heights(means, sites[:, 1:3], features))
+        x._inverse = inverse
     sample: dict[str, Any] = {"input": x, "inverse": inverse}
     if cloud.labels is not None:
         labels = cloud.labels if cloud.withheld is None else np.where(cloud.withheld, np.int32(-1), cloud.labels)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from functools import cache
-from types import ModuleType
 from typing import NamedTuple
 
 import numpy as np
@@ -16,7 +14,7 @@ from jsparse.ops.sites import check_batch_column, measure, to_sites
 from jsparse.runtime import graph
 from jsparse.runtime.arrays import FLOATS, Array, to_var
 from jsparse.runtime.operation import Operation
-from jsparse.runtime.toolchain import BUILD_HOST_MODULE
+from jsparse.runtime.toolchain import host_module
 import jittor as jt
 
 _group_points, _describe_voxels, _merge_points = map(Operation, ("group_points", "describe_voxels", "merge_points"))
@@ -40,17 +38,8 @@ def _packing(box: Box) -> Packing:
     return Packing.of(box, (1,) * (len(box.low) - 1))
 
 
-@cache
-def _host_module() -> ModuleType:
-    try:
-        from jsparse import _host
-    except ImportError as error:
-        raise ImportError(f"JSparse's host module is {BUILD_HOST_MODULE}") from error
-    return _host
-
-
 def _on_host(positions: np.ndarray, voxel_size: tuple[float, ...]) -> Voxels:
-    host = _host_module()
+    host = host_module()
     if positions.dtype not in (np.float32, np.int32):
         positions = positions.astype(np.float64, copy=False)
     positions = np.require(positions, requirements=("C", "ALIGNED"))
@@ -87,7 +76,7 @@ def _merge_on_host(values: np.ndarray, voxels: Voxels, mode: str, dtype: str) ->
         np.add.at(merged, voxels.inverse, values.astype(dtype))
         return merged
     values = np.require(values, np.float32 if values.dtype == np.float32 else np.float64, ("C", "ALIGNED"))
-    return _host_module().merge(values, voxels.inverse, voxels.counts, mode == "average").astype(dtype, copy=False)
+    return host_module().merge(values, voxels.inverse, voxels.counts, mode == "average").astype(dtype, copy=False)
 
 
 def merge(values: Array, voxels: Voxels, mode: str) -> Array:

@@ -7,7 +7,9 @@ import shutil
 import sys
 import sysconfig
 from collections.abc import Mapping
+from functools import cache
 from pathlib import Path
+from types import ModuleType
 from typing import NamedTuple
 
 _PACKAGE = Path(__file__).resolve().parents[1]
@@ -102,3 +104,12 @@ def remedies(needed: list[Requirement]) -> str:
 
 def requirements() -> list[Requirement]:
     return [*build_tools(), _numpy(), _jittor(), *([_mpi()] if under_mpirun() else [])]
+
+
+@cache
+def host_module() -> ModuleType:
+    try:
+        from jsparse import _host
+    except ImportError as error:
+        raise ImportError(f"JSparse's host module is {BUILD_HOST_MODULE}") from error
+    return _host

@@ -117,8 +117,30 @@ def test_checkpoints_that_cannot_be_used(site):
         (["--train", "nowhere"], "nowhere is no folder with scans"),
         (["--train", "scans", "--labels", "kitti"], "aren't in the label map"),
         (["--train", "scans", "--features", "colors"], "has no colors"),
+        (["--train", "scans", "--model", "spvcnn", "--export", "model.safetensors"], "only --model unet"),
     ],
 )
 def test_bad_arguments(site, arguments, message):
     result = python(SCRIPT, *arguments, *SMALL, cwd=site)
     assert result.returncode and message in result.stderr and "Traceback" not in result.stderr
+
+
+def test_a_checkpoint_is_exported_and_labels_as_it_predicts(site):
+    """The checkpoint is as those from before --crop, whose arguments lack it."""
+    with np.load(site / "whole.npz") as whole:
+        run, added = json.loads(whole["run"].item()), ("classes", "crop", "crops")
+        run["arguments"] = {name: value for name, value in run["arguments"].items() if name not in added}
+        np.savez(site / "older.npz", **{**whole, "run": json.dumps(run)})
+    output_of(SCRIPT, "--export", "older.safetensors", "--predict", "scans/d.laz", "--resume", "older.npz", cwd=site)
+    output_of("-m", "jsparse", "label", "older.safetensors", "scans/d.laz", "d.laz", "--tile", 1, cwd=site)
+    predicted = read_points(site / "predictions/d_labelled.ply").labels
+    np.testing.assert_array_equal(read_points(site / "d.laz").labels, predicted)
+    assert set(predicted) == {2, 6}
+
+
+def test_it_trains_on_crops_and_exports_merged_classes(site):
+    crops = ("--crop", 10, "--crops", 40, "--classes", 2, "17=5-7", "--epochs", 2, "--export", "crops.safetensors")
+    output = output_of(SCRIPT, "--train", "scans", "--val", "scans/a.las", *SMALL, *crops, cwd=site)
+    output_of("-m", "jsparse", "label", "crops.safetensors", "scans/a.las", "a.las", cwd=site)
+    right = read_points(site / "a.las").labels == np.where(read_points(site / "scans/a.las").labels == 2, 2, 17)
+    assert 90 < 100 * right.mean() == pytest.approx(numbers("accuracy", output)[-1], abs=0.01)

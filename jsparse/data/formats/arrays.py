@@ -5,7 +5,7 @@ from __future__ import annotations
 import io
 import math
 import zipfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import BinaryIO
 
@@ -119,6 +119,6 @@ def read(path: Path, columns: list[str] | None) -> Attributes:
         return _from_arrays(path, list(members), load, columns)
 
 
-def write(file: BinaryIO, cloud: PointCloud) -> None:
+def write(file: BinaryIO, cloud: PointCloud, extras: Mapping[str, np.ndarray]) -> None:
     faces = {} if cloud.faces is None else {"faces": cloud.faces}
-    np.savez_compressed(file, xyz=cloud.xyz, **cloud.attributes(), **faces)
+    np.savez_compressed(file, xyz=cloud.xyz, **cloud.attributes(), **faces, **extras)

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, BinaryIO
 
 
 class BoundedFile(io.BufferedReader):
@@ -39,3 +40,33 @@ def library_errors(kind: str) -> Iterator[None]:
     except BaseException as error:  # a panic in a Rust extension is no `Exception`
         cause = str(error).partition("\n")[0]  # libE57 goes on with a trace of its own source
         raise ValueError(f"truncated, damaged or not {kind} ({type(error).__name__}: {cause})") from error
+
+
+class _Watched:
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self.failure: BaseException | None = None
+
+    def __getattr__(self, name: str) -> Any:
+        method = getattr(self._file, name)
+
+        def call(*arguments: Any) -> Any:
+            try:
+                return method(*arguments)
+            except (OSError, KeyboardInterrupt) as error:
+                self.failure = error
+                raise
+
+        return call
+
+
+@contextmanager
+def keeping_os_errors(file: BinaryIO) -> Iterator[Any]:
+    """A stand-in for `file`, for a library that would report a full disk as "failed to call write"."""
+    watched = _Watched(file)
+    try:
+        yield watched
+    except Exception:
+        if watched.failure:
+            raise watched.failure from None
+        raise

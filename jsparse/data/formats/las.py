@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -45,22 +46,31 @@ class LasSource:
         return len(self.file.points)
 
 
-def _columns(view: Any, names: tuple[str, ...]) -> np.ndarray:
+def columns(view: Any, names: tuple[str, ...]) -> np.ndarray:
     return np.stack([np.asarray(view[name]) for name in names], 1)
 
 
-def _find_dimensions(view: Any) -> dict[str, tuple[str, ...]]:
-    """A standard dimension is all 0 if it is unused. Only then may an extra one of the same meaning stand in."""
-    standard = set(view.point_format.standard_dimension_names)
+def _extra_attributes(view: Any) -> dict[str, tuple[str, ...]]:
     extras = [dimension.name for dimension in view.point_format.extra_dimensions if dimension.num_elements == 1]
     extras.sort(key=lambda name: not any(name in names for names in _EXTRA.values()))  # among equals, ours are newest
-    spelled = {field: tuple(extras[place] for place in places) for field, places in find_attributes(extras).items()}
+    return {field: tuple(extras[place] for place in places) for field, places in find_attributes(extras).items()}
+
+
+def possible_attributes(view: Any) -> set[str]:
+    """Those that have dimensions, whatever their values."""
+    standard = set(view.point_format.standard_dimension_names)
+    return {field for field, names in _STANDARD.items() if standard.issuperset(names)} | set(_extra_attributes(view))
+
+
+def find_dimensions(view: Any) -> dict[str, tuple[str, ...]]:
+    """A standard dimension is all 0 if it is unused. Only then may an extra one of the same meaning stand in."""
+    standard, spelled = set(view.point_format.standard_dimension_names), _extra_attributes(view)
     found = {}
     for field in ATTRIBUTES:
         present = field in _STANDARD and standard.issuperset(_STANDARD[field])
-        if present and _columns(view, _STANDARD[field]).any():
+        if present and columns(view, _STANDARD[field]).any():
             found[field] = _STANDARD[field]
-        elif field in spelled and not is_blank(field, _columns(view, spelled[field])):
+        elif field in spelled and not is_blank(field, columns(view, spelled[field])):
             found[field] = spelled[field]
         elif present and field == "colors":  # black, since a writer can choose a format without them
             found[field] = _STANDARD[field]
@@ -71,8 +81,8 @@ def read(path: Path) -> Attributes:
     file = LasFile.read(path)
     with library_errors("LAS"):
         view = file.view()
-        dimensions = _find_dimensions(view)
-        fields = {field: _columns(view, names) for field, names in {"xyz": ("x", "y", "z"), **dimensions}.items()}
+        dimensions = find_dimensions(view)
+        fields = {field: columns(view, names) for field, names in {"xyz": ("x", "y", "z"), **dimensions}.items()}
     full = color_range(fields["colors"]) if "colors" in fields and fields["colors"].any() else WORD
     return {**fields, "las": LasSource(file, dimensions, full)}
 
@@ -81,7 +91,7 @@ def _changed_rows(source: LasSource, field: str, values: np.ndarray) -> np.ndarr
     """A mask of the points at which an attribute differs from what reading gave."""
     if field not in source.dimensions:
         return np.ones(len(values), bool)
-    read = _columns(source.file.view(), source.dimensions[field])
+    read = columns(source.file.view(), source.dimensions[field])
     if field == "colors":
         read = np.clip(in_levels(read, source.color_range), 0, BYTE)
     elif field == "labels":
@@ -176,7 +186,7 @@ def _with_attribute(file: LasFile, source: LasSource, field: str, cloud: PointCl
     return _with_scalars(file, field, values, warn=field == "labels" and cloud.las is not None)
 
 
-def write(stream: BinaryIO, cloud: PointCloud, compress: bool = False) -> None:
+def write(stream: BinaryIO, cloud: PointCloud, extras: Mapping[str, np.ndarray], compress: bool = False) -> None:
     if cloud.faces is not None:
         warnings.warn("LAS has no faces, so only the vertices are written: PLY and NPZ keep them", stacklevel=3)
     if cloud.las is None:
@@ -186,8 +196,8 @@ def write(stream: BinaryIO, cloud: PointCloud, compress: bool = False) -> None:
     file = _with_positions(file, cloud.xyz, keep_grid=cloud.las is not None)
     for field in ATTRIBUTES:
         file = _with_attribute(file, source, field, cloud)
-    file.write(stream, compress)
+    (file.with_extras(extras) if extras else file).write(stream, compress)
 
 
-def write_compressed(stream: BinaryIO, cloud: PointCloud) -> None:
-    write(stream, cloud, compress=True)
+def write_compressed(stream: BinaryIO, cloud: PointCloud, extras: Mapping[str, np.ndarray]) -> None:
+    write(stream, cloud, extras, compress=True)

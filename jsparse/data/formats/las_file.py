@@ -11,7 +11,7 @@ from __future__ import annotations
 import io
 import struct
 import warnings
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -19,7 +19,7 @@ from typing import Any, BinaryIO
 import numpy as np
 
 from jsparse.data.extras import require
-from jsparse.data.formats.damage import check_room, library_errors
+from jsparse.data.formats.damage import check_room, keeping_os_errors, library_errors
 
 # The place and the `struct` format of the header's fields. The last three came with LAS 1.3 and 1.4.
 _HEADER = {
@@ -116,19 +116,6 @@ def _evlr_span(header: bytes, size: int) -> tuple[int, int]:
     return size, 0
 
 
-def _read_points(reader: Any, size: int) -> np.ndarray:
-    header = reader.header
-    count, row = header.point_count, header.point_format.size
-    if header.are_points_compressed:
-        require("lazrs", "Reading LAZ")
-    else:
-        check_room(f"{count} points", count * row, size - header.offset_to_point_data)
-    with library_errors(f"LAS with the {count} points that its header claims"):
-        # In chunks, so that memory follows the points that are there.
-        chunks = [chunk.array for chunk in reader.chunk_iterator(max(1, _CHUNK_BYTES // row))]
-        return np.concatenate(chunks) if chunks else np.zeros(0, header.point_format.dtype())
-
-
 @dataclass(frozen=True, eq=False, repr=False)
 class LasFile:
     """The parts of a file, as if it were uncompressed. Methods give a changed copy."""
@@ -142,33 +129,10 @@ class LasFile:
 
     @staticmethod
     def read(path: Path) -> LasFile:
-        laspy, size = require("laspy", "Reading LAS"), path.stat().st_size
-        with open(path, "rb") as file:
-            _check_layout(file, size)
-            with library_errors("LAS"):
-                # The parallel decoder's threads wouldn't survive the fork of a loader worker.
-                reader = laspy.LasReader(file, closefd=False, laz_backend=laspy.LazBackend.Lazrs, read_evlrs=False)
-            points, start = _read_points(reader, size), reader.header.offset_to_point_data
-            file.seek(0)
-            header_size = _get(file.read(_SHORTEST_HEADER), "header_size")
-            file.seek(0)
-            header = _patched(file.read(header_size), point_format=reader.header.point_format.id)
-            vlrs = _read_records(file, _get(header, "vlr_count"), _VLR, start)
-            padding = file.read(start - file.tell())
-            end, count = _evlr_span(header, size)
-            file.seek(min(end, size))
-            try:
-                evlrs = _read_records(file, count, _EVLR, size)
-            except ValueError as error:
-                evlrs = ()
-                warnings.warn(f"{path}: the records after the points are left out: {error}", stacklevel=2)
-        spare = (min(end, size) - start) // points.itemsize - len(points)
-        if spare > 0 and not reader.header.are_points_compressed:
-            message = f"the header counts {len(points)} points, and bytes for {spare} more are skipped"
-            if not len(points):
-                raise ValueError(f"{message}: its writer never finished the file")
-            warnings.warn(f"{path}: {message}", stacklevel=2)
-        return LasFile(header, points, vlrs, padding, evlrs)
+        stream = LasStream(path)
+        # In chunks, so that memory follows the points that are there.
+        chunks = stream.chunks(max(1, _CHUNK_BYTES // stream.parts.points.itemsize))
+        return replace(stream.parts, points=np.concatenate([stream.parts.points, *chunks]))
 
     @staticmethod
     def blank(count: int, point_format: int) -> LasFile:
@@ -193,6 +157,20 @@ class LasFile:
         header = self.described()
         record = require("laspy", "LAS").ScaleAwarePointRecord
         return record(self.points, header.point_format, header.scales, header.offsets)
+
+    def _data(self, kind: tuple[bytes, int]) -> bytes:
+        """Of the first such record, if there is one."""
+        groups = ((self.vlrs, _VLR), (self.evlrs, _EVLR))
+        return next((raw[head.size :] for records, head in groups for raw in records if _kind(raw) == kind), b"")
+
+    def wkt(self) -> str:
+        """The coordinate system as text, which is empty if there is none."""
+        return self._data(_WKT_CRS).decode(errors="replace")
+
+    def geotiff_keys(self) -> dict[int, int]:
+        """Each has four shorts, with its number first and its value last. They follow a header of the same size."""
+        data = self._data(_GEOTIFF_KEYS)
+        return {key: value for key, value in struct.iter_unpack("<H4xH", data[8 : len(data) // 8 * 8])}
 
     def with_grid(self, scales: np.ndarray, offsets: np.ndarray) -> LasFile:
         """For points that have moved. Their integer coordinates are the caller's to set."""
@@ -255,20 +233,28 @@ class LasFile:
         # These formats require the WKT bit. But it would hide a coordinate system that only GeoTIFF keys give.
         if point_format.id >= _FIRST_WKT_FORMAT and (_WKT_CRS in kinds or _GEOTIFF_KEYS not in kinds):
             header = _patched(header, encoding=_get(header, "encoding") | _WKT)
-        raw = np.ascontiguousarray(self.points).view(np.uint8)
+        replace(self, header=header).write_chunks(file, [self.points], compress)
+
+    def write_chunks(self, file: BinaryIO, chunks: Iterable[np.ndarray], compress: bool, threads: bool = False) -> None:
+        """Writes the parts as they are, with these point records, which the header must describe."""
+        header, point_format = self.header, self.described().point_format
+        raw = (np.ascontiguousarray(chunk).view(np.uint8) for chunk in chunks)
         if compress:
             lazrs = require("lazrs", "Writing LAZ")
             codec = lazrs.LazVlr.new_for_compression(point_format.id, point_format.num_extra_bytes)
             header = _patched(header, point_format=point_format.id | _COMPRESSED)
             head = self._before_points(header, _vlr(_LASZIP, b"lazrs", codec.record_data()))
             file.write(head)
-            compressor = lazrs.LasZipCompressor(file, codec)
-            compressor.compress_many(raw)
-            compressor.done()
+            with keeping_os_errors(file) as watched:
+                compressor = (lazrs.ParLasZipCompressor if threads else lazrs.LasZipCompressor)(watched, codec)
+                for data in raw:
+                    compressor.compress_many(data)
+                compressor.done()
         else:
             head = self._before_points(header)
             file.write(head)
-            file.write(raw.data)
+            for data in raw:
+                file.write(data.data)
 
         start = file.seek(0, io.SEEK_END)
         if _get(header, "minor_version") >= 4:
@@ -279,3 +265,66 @@ class LasFile:
             file.write(record)
         file.seek(0)
         file.write(head)
+
+
+class LasStream:
+    """A file whose `count` points stay on disk. `parts` has all the rest.
+
+    `threads` decodes LAZ on all cores. Those threads wouldn't survive the fork of a loader worker.
+    """
+
+    def __init__(self, path: Path, threads: bool = False) -> None:
+        self._laspy, size = require("laspy", "Reading LAS"), path.stat().st_size
+        self._path, self._threads = path, threads
+        with open(path, "rb") as file:
+            _check_layout(file, size)
+            described = self._described = self._reader(file).header
+            self.count, self.compressed = described.point_count, described.are_points_compressed
+            start, row = described.offset_to_point_data, described.point_format.size
+            if self.compressed:
+                require("lazrs", "Reading LAZ")
+            else:
+                check_room(f"{self.count} points", self.count * row, size - start)
+            file.seek(0)
+            header_size = _get(file.read(_SHORTEST_HEADER), "header_size")
+            file.seek(0)
+            header = _patched(file.read(header_size), point_format=described.point_format.id)
+            vlrs = _read_records(file, _get(header, "vlr_count"), _VLR, start)
+            padding = file.read(start - file.tell())
+            end, count = _evlr_span(header, size)
+            file.seek(min(end, size))
+            try:
+                evlrs = _read_records(file, count, _EVLR, size)
+            except ValueError as error:
+                evlrs = ()
+                warnings.warn(f"{path}: the records after the points are left out: {error}", stacklevel=2)
+        spare = (min(end, size) - start) // row - self.count
+        if spare > 0 and not self.compressed:
+            message = f"the header counts {self.count} points, and bytes for {spare} more are skipped"
+            if not self.count:
+                raise ValueError(f"{message}: its writer never finished the file")
+            warnings.warn(f"{path}: {message}", stacklevel=2)
+        with library_errors("LAS"):
+            self.parts = LasFile(header, np.zeros(0, described.point_format.dtype()), vlrs, padding, evlrs)
+
+    def _reader(self, file: BinaryIO) -> Any:
+        backend = self._laspy.LazBackend.LazrsParallel if self._threads else self._laspy.LazBackend.Lazrs
+        with library_errors("LAS"):
+            return self._laspy.LasReader(file, closefd=False, laz_backend=backend, read_evlrs=False)
+
+    def chunks(self, points: int, start: int = 0) -> Iterator[np.ndarray]:
+        """The point records from number `start` on, that many at a time."""
+        with open(self._path, "rb") as file:
+            reader = self._reader(file)
+            for first in range(start, self.count, points):
+                with library_errors(f"LAS with the {self.count} points that its header claims"):
+                    if first == start > 0:
+                        reader.seek(start)
+                    records = reader.read_points(points).array
+                check_room(f"{self.count} points", min(first + points, self.count), first + len(records), "records")
+                yield records
+
+    def view(self, records: np.ndarray) -> Any:
+        """Some of the records, as laspy's dimensions. Assigning to one edits them."""
+        header, record = self._described, self._laspy.ScaleAwarePointRecord
+        return record(records, header.point_format, header.scales, header.offsets)

@@ -7,6 +7,7 @@ import re
 import shutil
 import tempfile
 import warnings
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any, BinaryIO
@@ -168,13 +169,14 @@ def read(path: Path, columns: list[str] | None) -> Attributes:
     return fields
 
 
-def write(file: BinaryIO, cloud: PointCloud) -> None:
+def write(file: BinaryIO, cloud: PointCloud, extras: Mapping[str, np.ndarray]) -> None:
     plyfile = require("plyfile", "Writing PLY")
     columns = {
         part: column.astype(np.uint8) if column.dtype == bool else column
         for name, array in {"xyz": cloud.xyz, **cloud.attributes()}.items()
         for part, column in zip(PARTS[name], array.T if array.ndim == 2 else [array])
     }
+    columns.update(extras)
     vertices = np.rec.fromarrays(list(columns.values()), [(part, column.dtype) for part, column in columns.items()])
     elements = [plyfile.PlyElement.describe(vertices, "vertex")]
     if cloud.faces is not None:
