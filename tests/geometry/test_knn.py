@@ -43,6 +43,22 @@ def test_knn_and_radius(device, dims, dtype, k):
     assert_edges(F.radius(x, y, r, max_num_neighbors=k), edges_of(distances, k, distances < r * r))
 
 
+@pytest.mark.parametrize(("r", "k"), [(0.5, 3), (3, 5), (9, 7), (9, 500), (np.inf, 2)])
+def test_radius_keeps_the_first_rows(device, r, k):
+    rng = np.random.default_rng(0)
+    x, y, ids = lattice(rng, 400), lattice(rng, 30), rng.integers(0, 2, 400)
+    rows = np.broadcast_to(np.arange(len(x)), (len(x), len(x)))
+    within = (squared_distances(x, y) < r * r) & (ids[:30, None] == ids)
+    wanted, options = edges_of(rows[:30], k, within), {"max_num_neighbors": k, "keep": "first"}
+    assert_edges(F.radius(x, y, r, ids_x=ids, ids_y=ids[:30], **options), wanted)
+    table = F.radius(x, y, r, ids_x=ids, ids_y=ids[:30], with_filter=False, **options).numpy()
+    np.testing.assert_array_equal(table >= 0, np.arange(k) < within.sum(1)[:, None])
+    np.testing.assert_array_equal(table[table >= 0], wanted[1])
+    others = (squared_distances(x, x) < r * r) & ~np.eye(len(x), dtype=bool)
+    assert_edges(F.radius_graph(x, r, flow="target_to_source", **options), edges_of(rows, k, others))
+    assert F.radius(x[:0], y, r, **options).shape == F.radius(x, y[:0], r, **options).shape == [2, 0]
+
+
 def test_counts_per_item(device):
     rng = np.random.default_rng(0)
     x, y = lattice(rng, 90), lattice(rng, 20)
@@ -181,6 +197,7 @@ X = np.zeros((4, 3), np.float32)
         (lambda: F.knn_graph(X, 1, ids=[0, 0.5, 1, np.nan]), "ids must be whole numbers"),
         (lambda: F.knn_graph(X, 1, flow="in"), "flow must be"),
         (lambda: F.radius(X, X, np.nan), "r must be zero or more"),
+        (lambda: F.radius(X, X, 1, keep="last"), "keep must be"),
         (lambda: F.radius(X, X, "1"), "r must be a number"),
         (lambda: F.radius(X, X, 1, max_num_neighbors=2**30, with_filter=False), "query them in parts"),
         (lambda: F.knn_interpolate(X[:3], X, X), "a row for each of 4 points"),
