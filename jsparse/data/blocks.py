@@ -105,5 +105,5 @@ class RowFile:
                 done = os.pwrite(self._file.fileno(), data.data, offset)
                 data, offset = data[done:], offset + done
 
-    def sync(self) -> None:
-        os.fsync(self._file.fileno())
+    def fileno(self) -> int:
+        return self._file.fileno()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -18,7 +19,6 @@ from jsparse.data.formats.las_file import LasStream
 
 CHUNK = 2**19  # points
 STREAMED = (".las", ".laz")
-_PROBES, _PROBE_POINTS = 16, 2**13
 _GLIMPSE = 2**16  # points
 _XYZ = ("x", "y", "z")
 
@@ -44,18 +44,13 @@ class LasScan:
         self._find(attributes)
         self.missing = [name for name in attributes if name not in self._dimensions and self.count]
 
-    def _samples(self) -> Iterator[np.ndarray]:
-        """Points from all over the file, and then, for whatever was blank in those, all of it."""
-        if self.count > _PROBES * _PROBE_POINTS:
-            with naming(self.path):
-                starts = np.linspace(0, self.count - _PROBE_POINTS, _PROBES).astype(np.int64).tolist()
-                yield np.concatenate([next(self.stream.chunks(_PROBE_POINTS, start)) for start in starts])
-        yield from self.chunks()
-
     def _find(self, attributes: Sequence[str]) -> None:
-        """Settles once which dimensions to read, as `read_points` does for a whole file."""
+        """Settles which dimensions to read by the first chunk that has values for each.
+
+        Samples from all over the file would need seeking, at which lazrs fails if chunks vary in size, as in COPC.
+        """
         wanted = set(attributes) & las.possible_attributes(self.stream.parts.view())
-        for records in self._samples() if wanted else ():
+        for records in self.chunks() if wanted else ():
             view = self.stream.view(records)
             for name, dimensions in las.find_dimensions(view).items():
                 if name in wanted and (values := las.columns(view, dimensions)).any():
@@ -79,7 +74,11 @@ class LasScan:
         view = self.stream.view(chunk)
         fields: Attributes = {name: las.columns(view, dimensions) for name, dimensions in self._dimensions.items()}
         if "colors" in fields:
-            fields["colors"] = np.clip(in_levels(fields["colors"], self._color_range), 0, BYTE).astype(np.uint8)
+            levels = in_levels(fields["colors"], self._color_range)
+            if levels.max(initial=0) > BYTE:
+                message = f"colors are taken to run from 0 to {self._color_range}, and values past that are clipped"
+                warnings.warn(f"{self.path}: {message}", stacklevel=2)
+            fields["colors"] = np.clip(levels, 0, BYTE).astype(np.uint8)
         if "labels" in fields:
             fields["labels"] = with_unlabelled(fields["labels"])
         with naming(self.path):

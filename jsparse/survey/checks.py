@@ -61,6 +61,9 @@ def check_targets(inputs: Sequence[Path], targets: Sequence[Path]) -> None:
             require(library, f"Writing {target.suffix}")
         if target.is_dir():
             raise IsADirectoryError(f"{target} is a folder: give the name of a file")
+        folder = next(filter(Path.exists, target.resolve().parents))
+        if not (folder.is_dir() and os.access(folder, os.W_OK)):
+            raise PermissionError(f"can't write {target}: {folder} is no folder that you may write in")
         if target.exists() and (same := read.get((target.stat().st_dev, target.stat().st_ino))):
             raise ValueError(f"the output {target} is the input {same}, which is never changed: name another file")
 

@@ -21,6 +21,7 @@ from jsparse.survey.inference import Inference
 from jsparse.survey.labeller import Labeller, Recipe
 from jsparse.survey.outputs import Writer
 from jsparse.survey.ranks import Ranks
+from jsparse.survey.threads import syncing
 from jsparse.survey.voxels import Voxels
 from jsparse.survey.workspace import Workspace, stamps
 
@@ -144,7 +145,7 @@ def label(
     def finish(inference: Inference, shown: Any) -> None:
         writer = Writer(inference, kept, confidence, shown)
         for scan in scans:
-            with replacing(drafts[pairs[scan.path]]) as file:
+            with replacing(drafts[pairs[scan.path]]) as file, syncing(file):
                 writer.write(scan, pairs[scan.path], file)
         if stamps(list(pairs)) != before:
             raise ValueError(f"{source} changed while it was being labelled")

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import os
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import TypeVar
+from typing import Any, TypeVar
 
 Task = TypeVar("Task")
 Result = TypeVar("Result")
 
 _MOST_THREADS = 6  # each holds a chunk
+_SYNC_SECONDS = 0.2
 
 
 @contextmanager
@@ -36,3 +38,24 @@ def ahead(function: Callable[[Task], Result], tasks: Iterable[Task]) -> Iterator
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()
+
+
+@contextmanager
+def syncing(*files: Any) -> Iterator[None]:
+    """Has the disk take what is written to these files meanwhile, so that little is left to wait for at the end."""
+    ended = threading.Event()
+
+    def sync() -> None:
+        last = False
+        while not last:
+            last = ended.wait(_SYNC_SECONDS)
+            for file in files:
+                os.fsync(file.fileno())
+
+    with pool(1) as executor:
+        synced = executor.submit(sync)
+        try:
+            yield
+        finally:
+            ended.set()
+        synced.result()

@@ -16,8 +16,9 @@ GIB = 2**30
 LEAST_MEMORY = 1.0  # GiB
 IN_FLIGHT = {"cpu": 2, "cuda": 3}  # tiles that are being read, run or saved at once
 
-_RESERVED = {"cpu": 0.5 * GIB, "cuda": 0.8 * GIB}  # for the libraries, the weights and the chunks that are written
-_GPU_MEMORY = 6 * GIB
+_RESERVED = {"cpu": 0.6 * GIB, "cuda": 0.8 * GIB}  # for the libraries, the weights and the chunks that are written
+_GPU_MEMORY, _LEAST_ROOM = 6 * GIB, 0.2 * GIB
+_INDEX_BYTES = 48  # for each block, and each segment of a chunk
 _ALLOCATOR_WASTE = 2.2  # bytes that the executor was measured to hold for each that is in use
 _VOXEL_BYTES, _CHANNEL_BYTES = 80, 12  # on the host, for a tile in flight: for a voxel, and for each feature and score
 _SAMPLED_BLOCKS = 64
@@ -56,7 +57,8 @@ def voxel_budget(voxels: Voxels, labeller: Labeller, memory: float) -> int:
     recipe, device = labeller.recipe, labeller.device
     network = _ALLOCATOR_WASTE * labeller.network.peak_bytes(_shares(voxels, labeller))
     host = IN_FLIGHT[device] * (_VOXEL_BYTES + _CHANNEL_BYTES * (count_channels(recipe.features) + len(recipe.classes)))
-    room = memory * GIB - _RESERVED[device]
+    index = _INDEX_BYTES * (len(voxels.segments.keys) + len(voxels.blocks.keys))
+    room = max(memory * GIB - _RESERVED[device] - index, _LEAST_ROOM)
     return int(room / (host + network) if device == "cpu" else min(room / host, _GPU_MEMORY / network))
 
 

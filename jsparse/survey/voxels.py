@@ -26,7 +26,7 @@ from jsparse.data.features import count_channels, point_features
 from jsparse.runtime.toolchain import host_module
 from jsparse.survey.labeller import Labeller, Recipe
 from jsparse.survey.median import median
-from jsparse.survey.threads import ahead
+from jsparse.survey.threads import ahead, syncing
 
 Progress = Callable[[str, int], Any]  # from a title and a total to a tqdm
 
@@ -174,14 +174,12 @@ class Voxels:
                     bar.update(int(part.counts.sum()))
             segments, sizes, stored = Segments.joined(parts), [np.zeros(0, np.int64)], 0
             parts.clear()
-            with progress("Voxelizing", total) as bar:
+            with progress("Voxelizing", total) as bar, syncing(places, voxels):
                 for batch, (rows, counts) in ahead(lambda batch: (batch, sorter.merge(batch)), _batches(segments)):
                     voxels.write(rows, stored)
                     stored += len(rows)
                     sizes.append(counts)
                     bar.update(int(batch.counts.sum()))
-            places.sync()
-            voxels.sync()
         (self._folder / "points").unlink()
         keys, blocks = np.unique(segments.keys, return_inverse=True)
         with replacing(self._folder / _INDEX) as file:

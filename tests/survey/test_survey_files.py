@@ -7,6 +7,7 @@ import struct
 from types import SimpleNamespace
 
 import laspy
+import lazrs
 import numpy as np
 import plyfile
 import pytest
@@ -76,6 +77,23 @@ def test_laz_with_kept_classes_confidence_and_a_picture(model, tmp_path):
     assert (tmp_path / "above.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_laz_whose_chunks_vary_in_size(tmp_path):
+    """As those of COPC do."""
+    network = exported(path := tmp_path / "model.safetensors", ["intensity", "colors"])
+    plain = laspy.read(write_survey(tmp_path / "plain.las", XYZ, 3))
+    codec = lazrs.LazVlr.new_for_compression(3, 2, True)
+    plain.header.vlrs.append(laspy.vlrs.known.LasZipVlr(codec.record_data()))
+    plain.header.are_points_compressed = True
+    with open(tmp_path / "in.laz", "wb") as file:
+        plain.header.write_to(file)
+        compressor = lazrs.LasZipCompressor(file, codec)
+        compressor.compress_chunks([part.view(np.uint8) for part in np.split(plain.points.array, [10, 5000, 5500])])
+        compressor.done()
+    survey.label(path, tmp_path / "in.laz", tmp_path / "out.laz")
+    wanted = whole_pass(network, read_points(tmp_path / "plain.las"), ["intensity", "colors"])[0]
+    assert agreement(tmp_path / "out.laz", wanted) >= 0.999
+
+
 def test_a_real_survey_comes_back_whole(model, data, tmp_path):
     source = data / "formats/laspy_autzen_trim.laz"
     survey.label(model[0], source, tmp_path / "out.laz", tile=300)
@@ -114,17 +132,14 @@ def test_the_input_is_never_the_output(model, tmp_path):
         assert_refused(tmp_path, "within the input", model[0], tmp_path / "in", target)
 
 
-@pytest.mark.parametrize("name", ["in.las", "in.laz"])
-def test_a_feature_that_the_file_lacks(tmp_path, monkeypatch, name):
-    """The one intensity at the end lies between the probes."""
-    monkeypatch.setattr(chunks, "_PROBE_POINTS", 10)
+def test_a_feature_that_the_file_lacks(tmp_path):
     exported(path := tmp_path / "model.safetensors", ["intensity", "colors"])
     for message, point_format, blank in [
         ("has no colors", 6, ()),
         ("has no colors", 7, ("red", "green", "blue")),
         ("has no intensity", 7, ("intensity",)),
     ]:
-        source = write_survey(tmp_path / name, XYZ, point_format, **dict.fromkeys(blank, 0))
+        source = write_survey(tmp_path / "in.las", XYZ, point_format, **dict.fromkeys(blank, 0))
         assert_refused(tmp_path, message, path, source, tmp_path / "out.las")
     write_survey(source, XYZ, intensity=np.arange(len(XYZ)) == len(XYZ) - 99)
     assert survey.label(path, source, tmp_path / "out.las").points == len(XYZ)
@@ -154,6 +169,12 @@ def test_a_class_that_the_point_format_cannot_hold(tmp_path):
     survey.label(path, source, tmp_path / "out.ply")
     assert set(read_points(tmp_path / "out.ply").labels) == {1100}
     assert_refused(tmp_path, r"0 to 255, and not \[1100\]: write PLY", path, tmp_path / "out.ply", tmp_path / "out.las")
+
+
+def test_a_place_that_cannot_be_written_is_refused_at_once(model, tmp_path):
+    source = write_survey(tmp_path / "in.las", XYZ)
+    options = {"picture": source / "above.png", "error": PermissionError}
+    assert_refused(tmp_path, "in.las is no folder that", model[0], source, tmp_path / "out.las", **options)
 
 
 def test_a_disk_that_is_too_small_is_refused_at_once(model, tmp_path, monkeypatch):

@@ -312,14 +312,12 @@ class LasStream:
         with library_errors("LAS"):
             return self._laspy.LasReader(file, closefd=False, laz_backend=backend, read_evlrs=False)
 
-    def chunks(self, points: int, start: int = 0) -> Iterator[np.ndarray]:
-        """The point records from number `start` on, that many at a time."""
+    def chunks(self, points: int) -> Iterator[np.ndarray]:
+        """The point records in their order, that many at a time."""
         with open(self._path, "rb") as file:
             reader = self._reader(file)
-            for first in range(start, self.count, points):
+            for first in range(0, self.count, points):
                 with library_errors(f"LAS with the {self.count} points that its header claims"):
-                    if first == start > 0:
-                        reader.seek(start)
                     records = reader.read_points(points).array
                 check_room(f"{self.count} points", min(first + points, self.count), first + len(records), "records")
                 yield records
