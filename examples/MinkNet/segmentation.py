@@ -42,6 +42,7 @@ from segmenter import BACKBONES, Segmenter
 from training import Trainer, choose_device, say
 
 AUGMENT = Augment(rotate=180, scale=0.05, flip="xy")
+CROP_AUGMENT = Augment(rotate=180, scale=0.15, stretch=0.1, flip="xy", drop=0.3)
 WEIGHT_DECAY = 0.01
 SCORED_TRAINING_SCANS = 100
 
@@ -133,7 +134,7 @@ def train(args: argparse.Namespace) -> None:
 
     common = {**sampling, "columns": args.columns, "batch_size": args.batch_size, "num_workers": args.num_workers}
     scoring = {**common, "center": center, "per_point": True, "pad_ranks": False, "keep_numpy_array": True}
-    files, augment = groups[0].files, None if args.no_augment else AUGMENT
+    files, augment = groups[0].files, None if args.no_augment else CROP_AUGMENT if args.crop else AUGMENT
     drawing = {**common, "label_map": label_maps[0], "augment": augment, "seed": args.seed}
     training: SeededDataset
     if args.crop:
