@@ -39,7 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def _explained(error: Exception) -> str:
     if not isinstance(error, OSError) or not error.strerror:
         return str(error) or "out of memory: lower --memory"
-    remedy = ". Make room and run this again: finished tiles are kept" * (error.errno in _OUT_OF_ROOM)
+    remedy = ". Make room and run this again: any finished tiles are kept" * (error.errno in _OUT_OF_ROOM)
     return f"{error.filename}: {error.strerror}{remedy}" if error.filename else f"{error.strerror}{remedy}"
 
 

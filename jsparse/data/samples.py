@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from jsparse.data.cloud import PointCloud
+from jsparse.data.features import CHANNELS as CHANNELS  # scripts import these two from here
+from jsparse.data.features import count_channels as count_channels
 from jsparse.data.features import point_features, with_heights
 from jsparse.data.labels import vote
 from jsparse.runtime.arguments import voxel_sizes
