@@ -8,11 +8,13 @@ JSPARSE_DATA=DIR python benchmarks/compiled.py [WORKLOAD ...]
 from __future__ import annotations
 
 import argparse
+import ctypes
 import gc
+import json
 import statistics
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -29,10 +31,12 @@ import jsparse.nn.functional as F
 from jsparse import SparseTensor, optim
 from jsparse.backbones import SparseResUNet42
 from jsparse.runtime import graph
+from jsparse.runtime.library import kernels, registry
 import jittor as jt
 from jittor import nn
 
 BODIES = {"backbone": SparseResUNet42, "user's": PlainUNet}
+MAX_ROWS = 500_000
 HOST_ROWS = 64  # of the workload "host", which is so small that the kernels hardly count
 
 
@@ -52,16 +56,40 @@ def seconds(run: Callable[[], object]) -> float:
     return time.perf_counter() - start
 
 
-def in_turns(runs: dict[str, Callable[[], object]], rounds: int) -> str:
+def in_turns(runs: Mapping[str, Callable[[], object]], rounds: int) -> str:
     times: dict[str, list[float]] = {name: [] for name in runs}
     peaks = {}
     for _ in range(1 + rounds):
         for name, run in runs.items():
+            if jt.flags.use_cuda:
+                run()  # as in a loop, the host's caches are warm
+            finish()
             graph.take_peak_bytes()
             times[name].append(seconds(run))
             peaks[name] = graph.take_peak_bytes()
     memory = {name: f" ({peak / 2**20:.0f} MiB)" if peak else "" for name, peak in peaks.items()}
     return ", ".join(f"{name} {1000 * statistics.median(times[name][1:]):.2f} ms{memory[name]}" for name in runs)
+
+
+def c_runtime(path: Path, arrays: tuple[np.ndarray, ...], max_rows: int) -> Callable[[], None]:
+    """Runs an exported model through the C interface, on inputs that are on the device."""
+    library, device, program = registry.load_with_programs(), int(jt.flags.use_cuda), ctypes.c_void_p()
+    library.check(library.c.jsparse_load_program(bytes(path), device, ctypes.byref(program)))
+    library.check(library.c.jsparse_set_max_rows(program, max_rows))
+    count = len(json.loads(library.c.jsparse_program_text(program))["outputs"])
+    inputs, outputs = (registry.Value * len(arrays))(), (registry.Value * count)()
+    for array, value in zip(arrays, inputs):
+        host = library.tensor(str(array.dtype), array.shape, array.ctypes.data)
+        library.check(library.c.jsparse_make_value(ctypes.byref(host), device, ctypes.byref(value), None))
+
+    def run() -> None:
+        library.check(library.c.jsparse_execute(program, inputs, len(inputs), outputs, count, None))
+        for value in outputs:
+            library.c.jsparse_release(ctypes.byref(value))
+
+    with kernels.provided():
+        run()
+    return run
 
 
 def infer(label: str, model: nn.Module, x: Callable[[], SparseTensor], rounds: int, path: Path) -> None:
@@ -70,20 +98,25 @@ def infer(label: str, model: nn.Module, x: Callable[[], SparseTensor], rounds: i
 
     model.eval()
     with jt.no_grad():
-        runs: dict[str, Callable[[], object]] = {"eager": inferring(model)}
-        runs["compiled"] = inferring(jsparse.compile(model, strict=True))
-        reference.check(label, fetch(runs["compiled"]()), fetch(runs["eager"]()), 5e-3)
+        models = {"eager": model, "compiled": jsparse.compile(model, strict=True)}
         jsparse.export(model, x(), path)
+        arrays = fetch(x().values), fetch(x().indices).astype(np.int32)
+        from_c = {"C": c_runtime(path, arrays, 0)}
+        if jt.flags.use_cuda:
+            models["with max_rows"] = jsparse.compile(model, strict=True, max_rows=MAX_ROWS)
+            from_c["C with max_rows"] = c_runtime(path, arrays, MAX_ROWS)
+        runs = {name: inferring(each) for name, each in models.items()}
+        for run in 2 * list(runs.values()):
+            reference.check(label, fetch(run()), fetch(runs["eager"]()), 5e-3)
         start = time.perf_counter()
-        deployed = jsparse.deploy.load(path, "cuda" if jt.flags.use_cuda else "cpu")
-        loading = time.perf_counter() - start
-        arrays = fetch(x().values), x().indices.numpy()
-        runs["exported"] = lambda: deployed(*arrays)  # from the host's memory and back
-        print(f"{label}, inference: {in_turns(runs, rounds)}. Loading takes {loading:.2f} s", flush=True)
+        jsparse.deploy.load(path, "cuda" if jt.flags.use_cuda else "cpu")(*arrays)
+        ready = time.perf_counter() - start
+        times = in_turns({**runs, **from_c}, rounds)
+        print(f"{label}, inference: {times}. Loading and a first run take {ready:.2f} s", flush=True)
 
 
 def train(label: str, model: nn.Module, x: Callable[[], SparseTensor], rounds: int) -> None:
-    labels = on_device((x().indices.numpy()[:, 1] // 8 % CLASSES).astype(np.int32))
+    labels = on_device((fetch(x().indices)[:, 1] // 8 % CLASSES).astype(np.int32))
     model.train()
     optimizer, scaler = optim.SGD(model.parameters(), 1e-4, momentum=0.9), optim.LossScaler()
 

@@ -118,11 +118,10 @@ void time_forward(const Scene& scene, int inputs, int outputs, const T* x, const
   const auto shape = [&](const char* name, auto kernel) {
     constexpr int kWidth = decltype(kernel)::kWidth;
     if (kWidth >= 2 * outputs || kWidth * 4 < outputs) return;
-    measure(name, [&] {
-      run_conv<M, decltype(kernel)>(ctx, make_conv_job<T>(ctx, scene.tiles, x, n, weights, {}, y), weights, {});
-    });
+    measure(name,
+            [&] { run_conv<decltype(kernel)>(ctx, make_conv_job<M, T>(ctx, scene.tiles, {x, n}, weights, {}, y)); });
   };
-  measure("forward", [&] { conv<false, T>(ctx, scene.tiles, x, n, weights, {}, y); });
+  measure("forward", [&] { conv<false, T>(ctx, scene.tiles, {x, n}, weights, {}, y); });
   shape("d32", DirectConv<M, 32>{});
   shape("d64", DirectConv<M, 64>{});
 #if JSPARSE_SM >= 90

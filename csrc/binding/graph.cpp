@@ -83,8 +83,11 @@ PyObject* differentiate(Arguments given) {
 PyObject* open_executor(Arguments given) { return lend(new ProgramLibrary(from_py_object<string>(given[0]))); }
 
 PyObject* parse_program(Arguments given) {
-  return own(new ProgramCall(*unwrap<ProgramLibrary>(given[0]), from_py_object<string>(given[1]), use_cuda));
+  return own(new ProgramCall(*unwrap<ProgramLibrary>(given[0]), from_py_object<string>(given[1]),
+                             from_py_object<int>(given[2]), use_cuda));
 }
+
+PyObject* replays(Arguments given) { return PyLong_FromLongLong(unwrap<ProgramCall>(given[0])->replays()); }
 
 PyObject* execute(Arguments given) { return (*unwrap<ProgramCall>(given[0]))(given[1], releasing); }
 
@@ -117,6 +120,26 @@ PyObject* are_vectors(Arguments given) {
   return PyErr_Occurred() ? nullptr : PyBool_FromLong(!std::count(fits.begin(), fits.end(), 0));
 }
 
+// Whether a tuple of dicts and other containers holds just the objects of a second tuple, in order.
+PyObject* hold_the_same(Arguments given) {
+  if (!PyTuple_Check(given[0]) || !PyTuple_Check(given[1])) raise(PyExc_TypeError, "expected two tuples");
+  Py_ssize_t seen = 0;
+  const auto is_next = [&](PyObject* entry) {
+    return seen < PyTuple_GET_SIZE(given[1]) && PyTuple_GET_ITEM(given[1], seen++) == entry;
+  };
+  for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(given[0]); ++i) {
+    PyObject *container = PyTuple_GET_ITEM(given[0], i), *entry;
+    if (PyDict_CheckExact(container)) {
+      for (Py_ssize_t at = 0; PyDict_Next(container, &at, nullptr, &entry);)
+        if (!is_next(entry)) Py_RETURN_FALSE;
+    } else {
+      const auto same = map_items(container, [&](PyObject* item) -> int { return is_next(item); });
+      if (std::count(same.begin(), same.end(), 0)) Py_RETURN_FALSE;
+    }
+  }
+  return PyBool_FromLong(seen == PyTuple_GET_SIZE(given[1]));
+}
+
 template <PyObject* (*Function)(Arguments), int Count>
 PyMethodDef method(const char* name) {
   PyObject* (*guarded)(PyObject*, Arguments, Py_ssize_t) = [](PyObject*, Arguments given, Py_ssize_t count) {
@@ -143,13 +166,15 @@ PyMethodDef methods[] = {method<open_library, 1>("open_library"),
                          method<differentiate, 4>("differentiate"),
                          method<set_recorder, 1>("set_recorder"),
                          method<open_executor, 1>("open_executor"),
-                         method<parse_program, 2>("parse_program"),
+                         method<parse_program, 3>("parse_program"),
+                         method<replays, 1>("replays"),
                          method<execute, 2>("execute"),
                          method<array, 1>("array"),
                          method<begin_reading, 1>("begin_reading"),
                          method<read, 1>("read"),
                          method<take_peak_bytes, 0>("take_peak_bytes"),
                          method<are_vectors, 2>("are_vectors"),
+                         method<hold_the_same, 2>("hold_the_same"),
                          {}};
 PyModuleDef definition = {PyModuleDef_HEAD_INIT, "jsparse_graph", nullptr, -1, methods};
 

@@ -63,6 +63,8 @@ struct ProgramLibrary : Library {
   JS_FUNCTION(parse_program);
   JS_FUNCTION(free_program);
   JS_FUNCTION(program_port);
+  JS_FUNCTION(set_max_rows);
+  JS_FUNCTION(replays);
   JS_FUNCTION(execute);
   JS_FUNCTION(release);
 };

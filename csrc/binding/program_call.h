@@ -61,14 +61,18 @@ struct KeptValue {
 
 class ProgramCall {
  public:
-  ProgramCall(const ProgramLibrary& library, const string& text, bool cuda) : library_(library), cuda_(cuda) {
+  ProgramCall(const ProgramLibrary& library, const string& text, int max_rows, bool cuda)
+      : library_(library), cuda_(cuda) {
     library.check(library.parse_program(text.c_str(), cuda ? JSPARSE_CUDA : JSPARSE_CPU, &program_));
+    library.check(library.set_max_rows(program_, max_rows));
     for (; const char* name = library.program_port(program_, JSPARSE_OUTPUT, outputs_); ++outputs_)
       results_ += *name != 0;
   }
 
   ProgramCall(const ProgramCall&) = delete;
   ~ProgramCall() { library_.free_program(program_); }
+
+  int64 replays() const { return library_.replays(program_); }
 
   // Each input is a Var, a pair of indices and their batch size, or a kept value, which the call may `spend`. The
   // outputs come in the same three forms.

@@ -6,7 +6,7 @@
 // A row's terms are added in tap order, so its bits don't depend on the other rows.
 #pragma once
 
-#include "core/numbers.h"
+#include "core/columns.h"
 
 namespace jsparse {
 
@@ -23,21 +23,41 @@ struct Weights {
   }
 };
 
-// epilogue(v) = activate(norm(v + bias) + residual), where the norm has fixed statistics. Each part is optional.
-template <class T>
-struct Epilogue {
+// norm(v + bias), where the norm has fixed statistics. Each part is optional.
+struct ChannelAffine {
   Param bias, mean, variance, gamma, beta;
   double eps = 0;
-  const T* residual = nullptr;
-  Wide<T> slope = 1;
 
-  bool is_affine() const { return bias.data || mean.data; }
+  JS_INLINE bool is_affine() const { return bias.data || mean.data; }
 
-  // The bias and the norm of one channel, as v * scale + shift.
-  JS_INLINE void affine(int c, Wide<T>& scale, Wide<T>& shift) const {
-    using A = Wide<T>;
+  // As v * scale + shift.
+  template <class A>
+  JS_INLINE void of_channel(int c, A& scale, A& shift) const {
     scale = mean.data ? gamma.get<A>(c, 1) / A(sqrt(variance.get<A>(c) + A(eps))) : A(1);
     shift = (bias.get<A>(c) - mean.get<A>(c)) * scale + beta.get<A>(c);
+  }
+};
+
+// epilogue(v) = activate(norm(v + bias) + residual)
+template <class T>
+struct Epilogue : ChannelAffine {
+  const T* residual = nullptr;
+  Wide<T> slope = 1;
+};
+
+// The rows that a convolution reads. Its channels from `split` on lie in `rest`, if there is that second array.
+template <class T>
+struct Features {
+  const T* first;
+  int64_t rows;
+  const T* rest = nullptr;
+  int split = 0;
+
+  Features joined(Context& ctx, int channels) const {
+    if (!rest) return *this;
+    T* whole = ctx.scratch<T>(rows * channels);
+    const std::initializer_list<Part<const T>> parts{{first, split}, {rest, channels - split}};
+    return join_columns(ctx, parts, whole, rows, channels), Features{whole, rows};
   }
 };
 

@@ -26,7 +26,7 @@ class CpuConv {
 
   void run(Context& ctx, const PairLists& lists, const Epilogue<T>& epilogue, int outputs, T* y) const {
     T* scale = ctx.scratch<T>(2 * outputs);
-    for (int c = 0; c < outputs; ++c) epilogue.affine(c, scale[c], scale[outputs + c]);
+    for (int c = 0; c < outputs; ++c) epilogue.of_channel(c, scale[c], scale[outputs + c]);
     // Long blocks reuse each tap's weights more; short ones fit the cache and keep every thread busy.
     const int64_t fitting = greater<int64_t>(256, (lists.pairs ? 256 << 10 : 32 << 10) / (width_ * sizeof(T)));
     const int64_t rounds = ceil_div(lists.stride, fitting * omp_get_max_threads());

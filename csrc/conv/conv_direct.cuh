@@ -56,12 +56,12 @@ __global__ void __launch_bounds__(kTileRows) conv_direct_kernel(const __grid_con
         if (todo) upcoming = tiles.source(tile, first + __ffs(todo) - 1, threadIdx.x);
         group = 0;
       } else {
-        next_weights += N * 4;
+        next_weights += job.group_stride();
       }
       const int c = (group++ * 4 + t) * V;
+      const auto column = job.column(c);
       JS_UNROLL
-      for (int r = 0; r < 4; ++r)
-        next[r] = load_once(job.x + int64_t(sources[r]) * job.inputs + c, sources[r] >= 0 && c < job.inputs);
+      for (int r = 0; r < 4; ++r) next[r] = load_once(column.at(sources[r]), sources[r] >= 0 && c < job.inputs);
       return true;
     };
 
@@ -85,8 +85,8 @@ __global__ void __launch_bounds__(kTileRows) conv_direct_kernel(const __grid_con
       }
     }
   }
-  job.template store_rows<true>(sums[0], targets[0]);
-  job.template store_rows<true>(sums[1], targets[1]);
+  job.template store_rows<true>(sums[0], targets[0], job.column_block() * N);
+  job.template store_rows<true>(sums[1], targets[1], job.column_block() * N);
 }
 
 template <class M, int N>

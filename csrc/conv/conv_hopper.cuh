@@ -1,6 +1,6 @@
 // Convolution on sm_90a: one block computes a tile of 128 rows by N channels.
 //
-// Producer warps gather 128 bytes of each row into a stage, and bring the matching weights with one bulk copy. Two
+// Producer warps gather 128 bytes of each row into a stage, and bring the matching weights with bulk copies. Two
 // consumer warpgroups multiply 64 rows each, and each skips the taps that its rows lack.
 #pragma once
 
@@ -58,10 +58,13 @@ struct HopperConv {
       for (int group = 0; group < job.groups; group += 2) {
         const int groups = lesser(2, job.groups - group), c = (group * 4 + chunk) * kPerChunk<T>;
         const uint32_t stage = ring.acquire();
-        if (warp == 0 && lane_id() == 0)
-          ring.copy_bulk(stage + kRowBytes, weights + group * N * 4, groups * kGroupBytes);
-        const char* column = reinterpret_cast<const char*>(job.x + c);
-        const uint32_t row_bytes = job.inputs * sizeof(T);
+        if (warp == 0 && lane_id() == 0) {
+          ring.expect_bulk(groups * kGroupBytes);
+          for (int i = 0; i < groups; ++i)
+            ring.copy_bulk(stage + kRowBytes + i * kGroupBytes, weights + int64_t(group + i) * job.group_stride(),
+                           kGroupBytes);
+        }
+        const auto column = job.column(c);
         JS_UNROLL
         for (int half = 0; half < 2; ++half) {
           if (!(step.quarters() >> 2 * half & 3)) continue;
@@ -69,8 +72,8 @@ struct HopperConv {
           for (int i = 0; i < kShare; i += 4) {
             const int row = i + lane_id() / 8, source = __shfl_sync(kAllLanes, sources[half], row);
             if (chunk < 4 * groups)
-              copy_or_zero(stage + (64 * half + warp * kShare) * 128 + swizzled(row, chunk),
-                           column + uint64_t(uint32_t(source)) * row_bytes, source >= 0 && c < job.inputs);
+              copy_or_zero(stage + (64 * half + warp * kShare) * 128 + swizzled(row, chunk), column.at(source),
+                           source >= 0 && c < job.inputs);
           }
         }
         ring.commit();
@@ -108,7 +111,7 @@ struct HopperConv {
         ring.release();
       }
     }
-    job.template store_rows<Resident == 1>(sums, targets);
+    job.template store_rows<Resident == 1>(sums, targets, job.column_block() * N);
   }
 };
 

@@ -2,12 +2,14 @@
 #pragma once
 
 #include "conv/conv.h"
+#include "conv/packed.h"
 #include "conv/pairs.h"
 #include "registry/common.h"
 
 namespace jsparse {
 
 constexpr int kTileLength = 128;  // kTileRows, for code that isn't CUDA
+constexpr int kMostPackedColumns = 1 << 24;
 
 // The variant says whether float32 stays off the GPU's tensor cores.
 inline Unit conv_unit(const Definition& op, Dtype dtype, bool exact) {
@@ -29,14 +31,22 @@ struct WeightInputs {
   WeightInputs(Definition& op, Dtype features)
       : values(op.input("weight", op.on_gpu() ? kFloats : features)), transposed(op.flag("transposed")) {}
 
+  WeightInputs(Tensor values, bool transposed) : values(values), transposed(transposed) {}
+
   int64_t taps() const { return values.rank() == 3 ? values[0] : 1; }
   int64_t inputs() const { return values[greater(values.rank() - (transposed ? 1 : 2), 0)]; }
   int64_t outputs() const { return values[greater(values.rank() - (transposed ? 2 : 1), 0)]; }
 
-  void check(const Definition& op, int channels) const {
+  void check(const Definition& op, int64_t channels) const {
     op.require((values.rank() == 2 || values.rank() == 3) && values.numel(), "a weight of 2 or 3 axes with values");
     op.require(taps() <= kMaxTaps && outputs() <= INT32_MAX, "a weight of up to 32768 taps and 2^31 - 1 outputs");
     op.require(inputs() == channels, "a weight for the channels of x");
+  }
+
+  // In words of int32.
+  int64_t packed_size(const Definition& op, Dtype features) const {
+    op.require(outputs() <= kMostPackedColumns, "a weight of up to 2^24 outputs on a GPU");
+    return PackedLayout(taps(), inputs(), outputs(), facts_of(features).bytes).bytes() / sizeof(int32_t);
   }
 
   Weights view(Param param, bool flipped) const {

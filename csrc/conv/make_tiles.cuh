@@ -5,18 +5,20 @@
 #pragma once
 
 #include "conv/tiles.cuh"
+#include "core/rows.h"
 #include "core/sort.cuh"
 
 namespace jsparse {
 
 // One block per tile. `masks` has a bit for each entry of the table, so that only those that exist are read.
 static __global__ void __launch_bounds__(kTileRows)
-    fill_tiles_kernel(const int* table, const uint32_t* masks, int taps, int64_t n, int* targets, int* steps,
+    fill_tiles_kernel(const int* table, const uint32_t* masks, int taps, Rows rows, int* targets, int* steps,
                       int* sources) {
   __shared__ uint32_t quarter_masks[4];
   sync_dependent_launch();
-  const int row = thread_index() < n ? targets[thread_index()] : -1;
-  if (row < 0) targets[thread_index()] = -1;
+  const int64_t n = rows.capacity;
+  int row = thread_index() < n ? targets[thread_index()] : n;
+  if (row >= rows.count()) row = targets[thread_index()] = -1;
   steps += int64_t(blockIdx.x) * (taps + 1);
   sources += int64_t(blockIdx.x) * taps * kTileRows + threadIdx.x;
   int live = 0;
@@ -42,9 +44,11 @@ static __global__ void __launch_bounds__(kTileRows)
   if (threadIdx.x == 0) steps[0] = live;
 }
 
-// ranks[tap] < 32 is the tap's bit in the sort key. Beyond 32 taps, several share a bit.
-inline void make_tiles(Context& ctx, const int* table, int taps, int64_t n, const int* ranks, int* targets, int* steps,
+// ranks[tap] < 32 is the tap's bit in the sort key. Beyond 32 taps, several share a bit. Padding reads no row, so it
+// sorts into tiles of its own, which store nothing.
+inline void make_tiles(Context& ctx, const int* table, int taps, Rows rows, const int* ranks, int* targets, int* steps,
                        int* sources) {
+  const int64_t n = rows.capacity;
   uint32_t* masks = ctx.scratch<uint32_t>(ceil_div(taps, 32) * n);
   uint32_t* keys = ctx.scratch<uint32_t>(n);
   for_each(
@@ -66,7 +70,7 @@ inline void make_tiles(Context& ctx, const int* table, int taps, int64_t n, cons
       });
   sort(ctx, keys, n, lesser(taps, 32), targets);
   launch<fill_tiles_kernel>(ctx, {dim3(ceil_div(n, kTileRows)), kTileRows}, table, static_cast<const uint32_t*>(masks),
-                            taps, n, targets, steps, sources);
+                            taps, rows, targets, steps, sources);
 }
 
 }  // namespace jsparse

@@ -22,6 +22,7 @@ struct TilesOp : Definition {
   static constexpr const char* kName = "tiles";
   Size taps = kTapCount, rows, ranked;
   Tensor table = input("table", kInt32, {taps, rows}), ranks = input("ranks", kInt32, {ranked});
+  LiveInput live{*this};
   Output targets = output("targets"), steps = output("steps"), sources = output("sources");
 
   Unit infer() {
@@ -35,7 +36,7 @@ struct TilesOp : Definition {
 
   void run([[maybe_unused]] Context& ctx) {
 #ifdef __CUDACC__
-    make_tiles(ctx, table.data<int>(), taps, rows, ranks.data<int>(), targets.data<int>(), steps.data<int>(),
+    make_tiles(ctx, table.data<int>(), taps, live.of(rows), ranks.data<int>(), targets.data<int>(), steps.data<int>(),
                sources.data<int>());
 #endif
   }

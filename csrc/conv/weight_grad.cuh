@@ -3,6 +3,7 @@
 
 #include "conv/weight_grad_direct.cuh"
 #include "conv/weight_grad_hopper.cuh"
+#include "conv/weight_grad_staged.cuh"
 #include "conv/weight_grad_tf32.cuh"
 
 namespace jsparse {

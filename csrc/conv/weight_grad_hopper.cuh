@@ -101,12 +101,7 @@ struct HopperWeightGrad {
       });
       ring.release();
     }
-    JS_UNROLL
-    for (int i = 0; i < Out / 4; ++i) {
-      const int row = input + 16 * warp + i % 2 * 8 + lane_id() / 4, column = output + i / 2 * 8 + lane_id() % 4 * 2;
-      if (row < job.inputs && column < job.outputs)
-        store<2>(job.partial(slice, row) + column, {sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1]});
-    }
+    job.store_fragments(sums, slice, input + 16 * warp, output);
   }
 };
 

@@ -37,6 +37,17 @@ struct WeightGradJob {
     return partials + (int64_t(slice) * inputs + input) * outputs;
   }
 
+  // Stores a warp's sums for 16 input channels, laid out as in core/mma.cuh.
+  template <int Columns>
+  JS_DEVICE void store_fragments(const float (&sums)[Columns][4], int slice, int input, int output) const {
+    JS_UNROLL
+    for (int i = 0; i < 2 * Columns; ++i) {
+      const int row = input + i % 2 * 8 + lane_id() / 4, column = output + i / 2 * 8 + lane_id() % 4 * 2;
+      if (row < inputs && column < outputs)
+        store<2>(partial(slice, row) + column, {sums[i / 2][i % 2 * 2], sums[i / 2][i % 2 * 2 + 1]});
+    }
+  }
+
   // Stores a warp's sums from fragments in which lane (g, t) supplied channels 4g to 4g + 3 of every 32. With a
   // single fragment of rows, it supplied input channels 2g and 2g + 1. With `add`, they join what it stored before.
   template <int Rows, int Columns>

@@ -43,7 +43,7 @@ struct Part {
 
 template <class T, class Parts>
 void join_columns(Context& ctx, const Parts& parts, T* whole, int64_t rows, int64_t stride) {
-  for (const Part<T>& part : parts) {
+  for (const auto& part : parts) {
     copy_columns<T>(ctx, part.data, part.columns, whole, stride, rows, part.columns);
     whole += part.columns;
   }

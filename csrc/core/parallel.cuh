@@ -96,9 +96,11 @@ __global__ void compact_kernel(int64_t n, int* partial, int* counts, const __gri
   const int list = blockIdx.y;
   partial += int64_t(list) * gridDim.x;
   const int64_t first = thread_index() / 32 * (32 * kCompactItems) + lane_id();
-  bool kept[kCompactItems];
+  using Kept = decltype(keep(0, int64_t()));
+  Kept kept[kCompactItems];
   JS_UNROLL
-  for (int item = 0; item < kCompactItems; ++item) kept[item] = first + 32 * item < n && keep(list, first + 32 * item);
+  for (int item = 0; item < kCompactItems; ++item)
+    kept[item] = first + 32 * item < n ? keep(list, first + 32 * item) : Kept();
   int mine = 0, total;
   JS_UNROLL
   for (int item = 0; item < kCompactItems; ++item) mine += kept[item];
@@ -112,8 +114,13 @@ __global__ void compact_kernel(int64_t n, int* partial, int* counts, const __gri
     JS_UNROLL
     for (int item = 0; item < kCompactItems; ++item) {
       const unsigned votes = __ballot_sync(kAllLanes, kept[item]);
-      if (first + 32 * item < n) visit(list, first + 32 * item, kept[item], rank + __popc(votes & lanes_before()));
-      rank += __popc(votes);
+      int before = __popc(votes & lanes_before()), in_warp = __popc(votes);
+      if (!std::is_same_v<Kept, bool> && votes) {
+        const int scan = warp_scan(kept[item]);
+        before = scan - kept[item], in_warp = __shfl_sync(kAllLanes, scan, 31);
+      }
+      if (first + 32 * item < n) visit(list, first + 32 * item, kept[item], rank + before);
+      rank += in_warp;
     }
   } else if (threadIdx.x == 0) {
     partial[blockIdx.x] = total;
@@ -144,6 +151,10 @@ JS_DEVICE uint32_t compare_exchange(uint32_t* at, uint32_t expected, uint32_t va
 JS_DEVICE void atomic_min(uint32_t* at, uint32_t value) {
   if (value < __ldcg(at)) atomicMin(at, value);
 }
+
+JS_DEVICE void atomic_or(uint32_t* at, uint32_t bits) { atomicOr(at, bits); }
+
+JS_DEVICE int count_ones(uint32_t word) { return __popc(word); }
 
 JS_DEVICE void atomic_add(int* at, int value) { atomicAdd(at, value); }
 

@@ -8,8 +8,9 @@
 //   max_over<W>(ctx, n, result, f)     f(i, best) raises W unsigned maxima, which start at zero
 //   compact(ctx, lists, n, counts, keep, visit)
 //                                      visit(list, i, kept, number of earlier kept entries of the list)
+//                                      If `keep` gives an int, that is how many entries i stands for.
 //   compact_kept(the same)             visit(list, i, number of earlier kept entries), for the kept ones
-//   compare_exchange, atomic_min       on uint32
+//   compare_exchange, atomic_min, atomic_or, count_ones      on uint32
 #pragma once
 
 #include "core/base.h"

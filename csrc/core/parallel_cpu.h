@@ -104,7 +104,7 @@ template <class Keep, class Visit>
 void compact(Context&, int lists, int64_t n, int* counts, Keep keep, Visit visit) {
   compact_parts(lists, n, counts, keep, [&](int list, int64_t begin, int64_t end, int rank) {
     for (int64_t i = begin; i < end; ++i) {
-      const bool kept = keep(list, i);
+      const auto kept = keep(list, i);
       visit(list, i, kept, rank);
       rank += kept;
     }
@@ -132,6 +132,12 @@ JS_INLINE void atomic_min(uint32_t* at, uint32_t value) {
   while (value < seen && !__atomic_compare_exchange_n(at, &seen, value, false, __ATOMIC_RELAXED, __ATOMIC_RELAXED)) {
   }
 }
+
+JS_INLINE void atomic_or(uint32_t* at, uint32_t bits) {
+  if (bits & ~__atomic_load_n(at, __ATOMIC_RELAXED)) __atomic_fetch_or(at, bits, __ATOMIC_RELAXED);
+}
+
+JS_INLINE int count_ones(uint32_t word) { return __builtin_popcount(word); }
 
 JS_INLINE void atomic_add(int* at, int value) { __atomic_fetch_add(at, value, __ATOMIC_RELAXED); }
 

@@ -37,7 +37,7 @@ class Pipeline {
  public:
   static constexpr int kSharedBytes = Stages * (StageBytes + 16);
 
-  // The whole block constructs it. `arrivals` counts each `commit`, `publish` and `copy_bulk` of one stage, and
+  // The whole block constructs it. `arrivals` counts each `commit`, `publish` and `expect_bulk` of one stage, and
   // `consumers` the warps that `release` it or the threads that `release_own` it.
   JS_DEVICE Pipeline(int arrivals, int consumers) {
     extern __shared__ __align__(1024) char stages[];
@@ -62,8 +62,12 @@ class Pipeline {
     return address();
   }
 
-  JS_DEVICE void copy_bulk(uint32_t to, const void* from, uint32_t bytes) const {
+  // Producer: announces the total of the stage's bulk copies, before the first.
+  JS_DEVICE void expect_bulk(uint32_t bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(full()), "r"(bytes) : "memory");
+  }
+
+  JS_DEVICE void copy_bulk(uint32_t to, const void* from, uint32_t bytes) const {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
                  "l"(from), "r"(bytes), "r"(full())
                  : "memory");

@@ -171,10 +171,18 @@ JSPARSE_API const char* jsparse_program_port(const jsparse_program* program, jsp
 
 // Runs a program on inputs of any number of rows and items, whose sites it checks. The outputs' memory comes from the
 // context, which may be null, and is yours until jsparse_release. On a GPU the call waits once for each set of sites,
-// and the outputs are ready when the stream reaches them. A call that fails gives no output.
+// and the outputs are ready when the stream reaches them. A call that fails gives no output. Part of the work
+// runs on other streams, so during a call nothing else may give blocks back to the context's allocator.
 JSPARSE_API jsparse_status jsparse_execute(const jsparse_program* program, const jsparse_value* inputs,
                                            int32_t input_count, jsparse_value* outputs, int32_t output_count,
                                            const jsparse_context* context);
+
+// On a GPU, later calls whose inputs have up to `max_rows` rows replay a CUDA graph, and wait once. The graph is sized
+// by the largest inputs so far, and has memory of its own. A call that doesn't fit it runs as usual. Zero is no graph.
+JSPARSE_API jsparse_status jsparse_set_max_rows(jsparse_program* program, int32_t max_rows);
+
+// How many calls have replayed a graph.
+JSPARSE_API int64_t jsparse_replays(const jsparse_program* program);
 
 // Frees what a value owns, and zeroes it. The stream and the allocator that it was made with must still be there.
 JSPARSE_API void jsparse_release(jsparse_value* value);

@@ -43,8 +43,13 @@ using Buffers = std::vector<Buffer>;
 inline Buffer allocated(const Device& device, const jsparse_tensor& layout) {
   Buffer made(layout);
   made.data = made.bytes() ? device.allocate(made.bytes()) : nullptr;
-  if (made.data) made.block.reset(made.data, [device](void* block) { device.release(block); });
+  if (made.bytes() && !made.data) fail(JSPARSE_OUT_OF_MEMORY, "can't allocate %zu bytes", made.bytes());
+  if (made.data) made.block = device.owning(made.data);
   return made;
+}
+
+inline Buffer int32_layout(const Numbers& shape, void* data = nullptr) {
+  return Buffer({data, JSPARSE_INT32}).viewed(shape);
 }
 
 inline Buffer copied(const Device& device, const Buffer& source) {
@@ -53,8 +58,21 @@ inline Buffer copied(const Device& device, const Buffer& source) {
 }
 
 inline Buffer uploaded(const Device& device, const std::vector<int32_t>& numbers, const Numbers& shape) {
-  const Buffer made = allocated(device, Buffer({nullptr, JSPARSE_INT32}).viewed(shape));
+  const Buffer made = allocated(device, int32_layout(shape));
   return device.upload(made.data, numbers.data(), made.bytes()), made;
+}
+
+// As `uploaded`, for a table that every run needs.
+inline Buffer constant(const Device& device, const std::vector<int32_t>& numbers, const Numbers& shape) {
+  if (!device.is_gpu()) return uploaded(device, numbers, shape);
+  std::shared_ptr<void>& known = (*device.constants)[numbers];
+  if (void* block; !known) {
+    const size_t bytes = numbers.size() * sizeof(int32_t);
+    driver().allocate(&block, bytes);
+    std::shared_ptr<void> made(block, [](void* address) { driver().free.attempt(address); });
+    device.upload(block, numbers.data(), bytes), device.wait(), known = made;
+  }
+  return int32_layout(shape, known.get());
 }
 
 // `count` int32 numbers, from number `first` on. This waits for the device.
@@ -112,7 +130,7 @@ inline Buffers run(const Device& device, const jsparse_operation* operation, con
   check(jsparse_infer(&call));
   Buffers made(call.output_count);
   for (int i = 0; i < call.output_count; ++i) outputs[i] = made[i] = allocated(device, outputs[i]);
-  return check(run_providing(call, device.context)), made;
+  return check(run_providing(call, device.for_operation())), made;
 }
 
 inline Buffers run(const Device& device, const char* name, const std::vector<Argument>& given) {

@@ -1,92 +1,106 @@
-// Memory on either device, and copies to and from the host. CUDA's driver is loaded by name, so nothing links to it.
+// Memory on either device, and copies to and from the host.
 #pragma once
 
-#include <dlfcn.h>
-
 #include <cstdlib>
+#include <map>
 #include <memory>
+#include <mutex>
+#include <vector>
 
 #include "core/base.h"
-#include "registry/error.h"
+#include "program/driver.h"
 
 namespace jsparse::program {
 
-// Calls a function of the driver. Handles, addresses and sizes are all passed as 64 bits.
-template <class... Arguments>
-int try_driver(const char* name, Arguments... arguments) {
-  constexpr int kNotFound = 500;  // CUDA_ERROR_NOT_FOUND
-  static void* const driver = dlopen("libcuda.so.1", RTLD_NOW);
-  const auto function = reinterpret_cast<int (*)(Arguments...)>(driver ? dlsym(driver, name) : nullptr);
-  return function ? function(arguments...) : kNotFound;
+// The library's memory pool on the current card. The card's default one gives its memory back at every wait.
+inline void* pool_of_current_card() {
+  constexpr int kPinned = 1, kOnDevice = 1, kReleaseThreshold = 4;
+  struct {  // CUmemPoolProps
+    int type = kPinned, handles = 0, location = kOnDevice, card = 0;
+    char zeros[72] = {};
+  } properties;
+  driver().current_card(&properties.card);
+  static auto& pools = *new std::map<int, void*>;
+  static std::mutex mutex;
+  const std::lock_guard<std::mutex> lock(mutex);
+  void*& pool = pools[properties.card];
+  if (uint64_t never = UINT64_MAX; !pool)
+    driver().create_pool(&pool, &properties), driver().set_pool_attribute(pool, kReleaseThreshold, &never);
+  return pool;
 }
 
-template <class... Arguments>
-void call_driver(const char* name, Arguments... arguments) {
-  if (const int code = try_driver(name, arguments...)) {
-    const char* reason = "there is no NVIDIA driver for CUDA 11.2 or later";
-    try_driver("cuGetErrorString", code, &reason);
-    fail(JSPARSE_DEVICE_ERROR, "%s failed: %s", name, reason ? reason : "unknown error");
-  }
-}
+using Held = std::vector<std::shared_ptr<void>>;
+using Constants = std::map<std::vector<int32_t>, std::shared_ptr<void>>;
 
 // A device, with the stream and the allocator of a call.
 struct Device {
   static constexpr size_t kLineBytes = 64;
   jsparse_device kind = JSPARSE_CPU;
-  jsparse_context context{};
+  jsparse_context context{};      // memory is released in the order of its stream
+  void* stream = context.stream;  // where work is queued
+  void* card_pool = nullptr;
   std::shared_ptr<void> allocator = nullptr;  // keeps the library's own alive, for as long as any of its blocks
+  Held* held = nullptr;                       // gets a share of all that is allocated: see program/lanes.h
+  Constants* constants = nullptr;             // small tables that stay on a GPU from call to call
 
   bool is_gpu() const { return kind == JSPARSE_CUDA; }
 
   // A thread that hasn't chosen a card gets the first, as in CUDA's runtime.
-  void make_current() const {
-    void* current = nullptr;
-    if (!is_gpu() || (!try_driver("cuCtxGetCurrent", &current) && current)) return;
-    call_driver("cuInit", 0);
-    call_driver("cuDevicePrimaryCtxRetain", &current, 0);
-    call_driver("cuCtxSetCurrent", current);
+  Device& made_current() {
+    if (!is_gpu()) return *this;
+    if (void* current = nullptr; driver().current_context.attempt(&current) || !current)
+      driver().init(0), driver().primary_context(&current, 0), driver().set_context(current);
+    if (!context.allocate) card_pool = pool_of_current_card();
+    return *this;
   }
 
+  // Gives null if there is no room.
   void* allocate(size_t bytes) const {
-    void* block = nullptr;
-    if (context.allocate)
-      block = context.allocate(context.state, bytes);
-    else if (!is_gpu())
-      block = std::aligned_alloc(kLineBytes, round_up(bytes, kLineBytes));
-    else if (try_driver("cuMemAllocAsync", &block, bytes, context.stream))
-      block = nullptr;
-    if (!block) fail(JSPARSE_OUT_OF_MEMORY, "can't allocate %zu bytes", bytes);
-    return block;
+    if (context.allocate) return context.allocate(context.state, bytes);
+    if (!is_gpu()) return std::aligned_alloc(kLineBytes, round_up(bytes, kLineBytes));
+    void* block;
+    return driver().allocate_async.attempt(&block, bytes, card_pool, stream) ? nullptr : block;
   }
 
   void release(void* block) const {
     if (context.allocate) return context.release(context.state, block);
-    is_gpu() ? void(try_driver("cuMemFreeAsync", block, context.stream)) : std::free(block);
+    is_gpu() ? void(driver().free_async.attempt(block, context.stream)) : std::free(block);
   }
 
-  // `from` may change as soon as this returns.
-  void upload(void* to, const void* from, size_t bytes) const {
-    if (!bytes) return;
-    is_gpu() ? call_driver("cuMemcpyHtoDAsync_v2", to, from, bytes, context.stream)
-             : void(std::memcpy(to, from, bytes));
+  // Releases a block when the last share of it goes.
+  std::shared_ptr<void> owning(void* block) const {
+    std::shared_ptr<void> owner(block, [device = *this](void* address) { device.release(address); });
+    if (held) held->push_back(owner);
+    return owner;
   }
 
-  // Waits for the stream.
-  void download(void* to, const void* from, size_t bytes) const {
-    if (!bytes) return wait();
-    is_gpu() ? call_driver("cuMemcpyDtoHAsync_v2", to, from, bytes, context.stream)
-             : void(std::memcpy(to, from, bytes));
-    wait();
+  // What an operation gets, for as long as this lasts.
+  jsparse_context for_operation() const {
+    const auto allocate = [](void* device, size_t bytes) { return static_cast<Device*>(device)->allocate(bytes); };
+    const auto release = [](void* state, void* block) {
+      const Device& device = *static_cast<Device*>(state);
+      device.held ? void(device.owning(block)) : device.release(block);
+    };
+    return {stream, allocate, release, const_cast<Device*>(this)};
   }
 
-  void copy(void* to, const void* from, size_t bytes) const {
-    if (!bytes) return;
-    is_gpu() ? call_driver("cuMemcpyDtoDAsync_v2", to, from, bytes, context.stream)
-             : void(std::memcpy(to, from, bytes));
+  // Unless it is pinned, `from` may change as soon as this returns.
+  void upload(void* to, const void* from, size_t bytes) const { transfer(&Driver::upload, to, from, bytes); }
+  void begin_download(void* to, const void* from, size_t bytes) const { transfer(&Driver::download, to, from, bytes); }
+  void download(void* to, const void* from, size_t bytes) const { begin_download(to, from, bytes), wait(); }
+  void copy(void* to, const void* from, size_t bytes) const { transfer(&Driver::copy, to, from, bytes); }
+
+  void fill(void* to, uint8_t byte, size_t bytes) const {
+    if (bytes) is_gpu() ? driver().fill(to, byte, bytes, stream) : void(std::memset(to, byte, bytes));
   }
 
   void wait() const {
-    if (is_gpu()) call_driver("cuStreamSynchronize", context.stream);
+    if (is_gpu()) driver().wait_for_stream(stream);
+  }
+
+ private:
+  void transfer(DriverFunction Driver::* function, void* to, const void* from, size_t bytes) const {
+    if (bytes) is_gpu() ? (driver().*function)(to, from, bytes, stream) : void(std::memcpy(to, from, bytes));
   }
 };
 

@@ -1,249 +1,186 @@
-// Runs a Program's steps in turn, and releases each value after its last use.
+// Queues the tasks of a Schedule, and releases each value after its last use.
 #pragma once
 
-#include "program/geometry.h"
-#include "program/program.h"
+#include "program/packer.h"
 
 namespace jsparse::program {
 
-// A tensor, or else one kind of geometry.
-struct Value {
-  Buffer tensor;
-  int64_t batch_size = 0;  // of indices, or zero for one more than their last item
-  std::shared_ptr<Sites> sites;
-  std::shared_ptr<RowMap> map;
-  std::shared_ptr<Groups> points;
+// The size of a set of sites, or the most that there is room for.
+struct SetSize {
+  int64_t rows = 0;
+  Box box = {};
 };
+
+using SetSizes = std::map<int, SetSize>;  // by value
 
 class Executor {
  public:
-  // `values` are the inputs and the weights.
-  Executor(const Program& program, const Device& device, std::vector<Value> values)
-      : program_(program), device_(device), values_(std::move(values)) {
-    check_inputs();
-    values_.resize(program.value_count);
+  SetSizes sizes;            // of the sets that "sites" and "derive" have made
+  std::map<int, int> slots;  // in which the host gets each padded set's count, or its survey's report
+
+  // With `capacities`, those sets are padded, and the host waits for nothing.
+  Executor(const Program& program, const Schedule& schedule, const Device& device, Lanes& lanes, Values& values,
+           const SetSizes* capacities = nullptr)
+      : program_(program), schedule_(schedule), main_(device), lanes_(lanes), values_(values), capacities_(capacities) {
+    main_.constants = &lanes.constants;
   }
 
-  // No result shares its memory with anything else.
-  std::vector<Value> run_all() {
-    for (const Step& step : program_.steps) {
-      step.action == Action::kCall ? call(step) : act(step);
-      for (int value : step.last_uses) values_[value] = {};
+  // Whatever happens, the caller's stream then follows all the work.
+  void run() {
+    lanes_.forget_events();
+    std::optional<Packer> packer;
+    if (main_.is_gpu()) packer.emplace(program_, schedule_);
+    try {
+      for (const Task& task : schedule_.tasks) {
+        perform(task, packer);
+        for (int value : task.last_uses) release(value);
+      }
+    } catch (...) {
+      Error later;  // would hide the first
+      catching(later, [&] { join(); });
+      throw;
     }
-    std::vector<Value> outputs;
-    for (const Port& output : program_.outputs) outputs.push_back(values_[output.value]);
-    values_.clear();
-    for (int i = 0; i < program_.results; ++i) {
-      Buffer& result = outputs[i].tensor;
-      if (!result.dtype) JS_REFUSE("the output %s is no tensor", program_.outputs[i].name.c_str());
-      if (result.block.use_count() != 1) result = copied(device_, result);
-    }
-    return outputs;
+    join();
   }
 
  private:
-  void check_inputs() const {
-    std::vector<std::pair<std::string, int64_t>> named;
-    for (size_t i = 0; i < program_.inputs.size(); ++i) {
-      const Port& port = program_.inputs[i];
-      const Buffer& given = values_[i].tensor;
-      const char* name = port.name.c_str();
-      if (port.dtype && given.dtype != port.dtype)
-        fail(JSPARSE_WRONG_TYPE, "the model needs %s of type %s, got %s", name, jsparse_dtype_name(port.dtype),
-             jsparse_dtype_name(given.dtype));
-      if (!port.shape.empty() && size_t(given.rank) != port.shape.size())
-        JS_REFUSE("the model needs %s with %zu axes, got %d", name, port.shape.size(), given.rank);
-      for (size_t axis = 0; axis < port.shape.size(); ++axis) {
-        const Json& length = port.shape[axis];
-        const auto is_same = [&](const auto& known) { return known.first == length.string; };
-        if (length.kind == Json::kText) named.emplace_back(length.string, given.shape[axis]);
-        const int64_t wanted = length.kind == Json::kText ? std::find_if(named.begin(), named.end(), is_same)->second
-                               : length                   ? int64_t(length.value)
-                                                          : given.shape[axis];
-        if (given.shape[axis] != wanted)
-          JS_REFUSE("the model needs axis %zu of %s to have length %lld, got %lld", axis, name, (long long)wanted,
-                    (long long)given.shape[axis]);
-      }
+  struct Ready {
+    void* event;
+    Lane lane;
+    bool main_follows = false;
+  };
+
+  struct Begun {
+    Search search;
+    int slot = -1;
+    void* counted = nullptr;
+  };
+
+  void perform(const Task& task, std::optional<Packer>& packer) {
+    if (task.kind == Task::kJoin) return join();
+    if (task.kind == Task::kFork) return fork(), void(main_.held = &held_);
+    const Step& step = *task.step;
+    const Lane lane = task.lane == kWeightGradients ? lane_for_gradient(step) : task.lane;
+    const Device device = enter(lane, step);
+    int first = step.first_result, count = step.results;
+    if (task.kind == Task::kBeginSearch) return begin_search(device, step);
+    if (task.kind == Task::kLookup)
+      values_.sites_of(step.arguments[0]).lookup(device), first = step.arguments[0].values[0], count = 1;
+    else if (step.action == Action::kCall)
+      values_.call(device, step, packer ? packer->take(device, values_, step, capacities_) : Buffer());
+    else
+      make(device, step);
+    if (lane == kMain) return;
+    if (values_[first].map && schedule_.planned[first]) values_[first].map->plan(device);
+    const Ready ready{lanes_.event(device), lane};
+    for (int value = first; value < first + count; ++value) ready_[value] = ready;
+  }
+
+  void make(const Device& device, const Step& step) {
+    Value& made = values_[step.first_result];
+    if (step.action == Action::kDerive) {
+      made.sites = std::make_shared<Sites>(end_search(device, step));
+    } else if (step.action == Action::kSites && capacities_) {
+      Buffer report;
+      const Value& given = values_.only(step.arguments[0]);
+      const Box& around = capacities_->at(step.first_result).box;
+      made.sites = std::make_shared<Sites>(Sites::assumed(device, given.tensor, values_.live.at(step.first_result),
+                                                          values_.site_arguments(step).stride, around, report));
+      made.sites->bounds = values_.site_arguments(step).bounds;
+      begin_reading(device, step, report);
+    } else {
+      values_.act(device, step);
     }
+    if (step.action == Action::kDerive || step.action == Action::kSites)
+      sizes[step.first_result] = {made.sites->indices.rows(), made.sites->known_box()};
   }
 
-  template <class T>
-  static T& required(const std::shared_ptr<T>& geometry, const char* kind) {
-    if (!geometry) JS_REFUSE("a step of the Program needs %s, and got another kind of value", kind);
-    return *geometry;
+  int begin_reading(const Device& device, const Step& step, const Buffer& numbers) {
+    const int slot = slots.size();
+    device.begin_download(lanes_.slot(slot), numbers.data, numbers.bytes());
+    return slots[step.first_result] = slot;
   }
 
-  const Value& only(const Given& given) const {
-    if (given.values.size() != 1) JS_REFUSE("a step of the Program needs one value, got %zu", given.values.size());
-    return values_[given.values[0]];
+  void begin_search(const Device& device, const Step& step) {
+    Begun& begun = begun_.emplace(Begun{values_.search(device, step)});
+    if (!begun.search.count.dtype) return;
+    begun.slot = begin_reading(device, step, begun.search.count);
+    if (!capacities_) begun.counted = lanes_.event(device);
   }
 
-  Sites& sites_of(const Given& given) const { return required(only(given).sites, "sites"); }
-
-  const Groups& groups_of(const Value& value) const {
-    return value.points ? *value.points : required(value.sites, "sites").by_item(device_);
+  Sites end_search(const Device& device, const Step& step) {
+    if (!begun_) begin_search(device, step);
+    const Begun begun = *std::exchange(begun_, std::nullopt);
+    if (capacities_)
+      return Sites::found(device, begun.search,
+                          lesser(capacities_->at(step.first_result).rows, begun.search.keys.rows()), true);
+    Lanes::wait_for(begun.counted);
+    return Sites::found(device, begun.search, begun.slot < 0 ? 0 : *lanes_.slot(begun.slot));
   }
 
-  std::vector<double> reals(const Given& given) const {
-    std::vector<double> numbers;
-    for (const Number& number : given.numbers) {
-      const Value* value = number.counted < 0 ? nullptr : &values_[number.counted];
-      const int64_t count = !value         ? 1
-                            : number.items ? required(value->sites, "sites").items
-                            : value->sites ? value->sites->indices.rows()
-                                           : value->tensor.rows();
-      numbers.push_back(number.written * count);
+  // A weight's gradient runs beside the steps up to the next one, which keeps its operands that long. So it does that
+  // only once the pass has released enough of what was saved for it, and its peak of memory is behind it.
+  Lane lane_for_gradient(const Step& step) {
+    constexpr size_t kMargin = 2;
+    join();
+    size_t bytes = 0;
+    for (int value : step.reads()) bytes += values_[value].tensor.bytes();
+    if (released_bytes_ < kMargin * bytes) return kMain;
+    for (int value : step.reads()) hold(values_[value]);
+    return fork(), kWeightGradients;
+  }
+
+  void fork() { fork_ = lanes_.event(main_); }
+
+  // The device on which a step is queued, after all that it reads.
+  Device enter(Lane lane, const Step& step) {
+    Device device = main_;
+    if (lane != kMain) {
+      device.stream = lanes_.stream(lane), device.held = &held_;
+      if (!std::exchange(forked_[lane], true)) Lanes::follow(device, fork_);
     }
-    return numbers;
-  }
-
-  // Unless `axes` is negative there are that many, or none if they are `optional`.
-  Numbers integers(const Given& given, int64_t least, int axes = -1, bool optional = false) const {
-    Numbers numbers;
-    for (double number : reals(given))
-      numbers.push_back(Json{Json::kNumber, number}.integer("an attribute", least, INT32_MAX));
-    if (axes >= 0 && numbers.size() != size_t(axes) && !(optional && numbers.empty()))
-      JS_REFUSE("a step of the Program needs %d numbers, got %zu", axes, numbers.size());
-    return numbers;
-  }
-
-  // From the three arguments after the first.
-  Taps taps_of(const Step& step, int axes, bool optional) const {
-    const Taps taps{integers(step.arguments[1], 1), integers(step.arguments[2], -INT32_MAX),
-                    integers(step.arguments[3], 1)};
-    taps.validate(optional && !taps.axes() ? 0 : axes);
-    return taps;
-  }
-
-  static Buffer reshaped(const Buffer& x, const Numbers& shape) {
-    int64_t count = 1;
-    bool sound = x.dtype && !shape.empty() && shape.size() <= JSPARSE_MAX_RANK;
-    for (int64_t length : shape) sound = sound && !__builtin_mul_overflow(count, length, &count);
-    if (!sound || count != x.numel())
-      JS_REFUSE("can't reshape %lld values to [%s]", (long long)x.numel(), listed(shape).c_str());
-    return x.viewed(shape);
-  }
-
-  void act(const Step& step) {
-    const std::vector<Given>& given = step.arguments;
-    const Value& source = only(given[0]);
-    Value* results = &values_[step.first_result];
-    switch (step.action) {
-      case Action::kReshape:
-        results->tensor = reshaped(source.tensor, integers(given[1], 0));
-        return;
-      case Action::kSites: {
-        const Numbers stride = integers(given[1], 1), bounds = integers(given[2], 1, stride.size(), true),
-                      declared = integers(given[3], 0, 1, true);
-        results->sites = std::make_shared<Sites>(
-            Sites::checked(device_, source.tensor, stride, bounds, declared.empty() ? source.batch_size : declared[0]));
-        return;
-      }
-      case Action::kVoxels: {
-        Buffer first;
-        Groups& points = *(results[1].points = std::make_shared<Groups>());
-        results[0].sites =
-            std::make_shared<Sites>(Sites::of_points(device_, source.tensor, reals(given[1]), points, first));
-        results[2].map = std::make_shared<RowMap>(first, source.tensor.rows());
-        return;
-      }
-      case Action::kDerive: {
-        Sites& finer = sites_of(given[0]);
-        const int axes = finer.axes();
-        results->sites = std::make_shared<Sites>(finer.derived(
-            device_, integers(given[4], 1, axes), taps_of(step, axes, true), integers(given[5], 1, axes, true)));
-        return;
-      }
-      case Action::kSubset: {
-        Buffer rows;
-        const Sites& all = sites_of(given[0]);
-        results[0].sites = std::make_shared<Sites>(all.subset(device_, only(given[1]).tensor, rows));
-        results[1].map = std::make_shared<RowMap>(rows, all.indices.rows());
-        return;
-      }
-      case Action::kUnion: {  // the same sites keep the order of the first
-        Sites &first = sites_of(given[0]), &other = sites_of(given[1]);
-        results->sites =
-            other.matched(device_, first) ? source.sites : std::make_shared<Sites>(first.united(device_, other));
-        return;
-      }
-      case Action::kMatch: {
-        const std::optional<RowMap> rows = sites_of(given[0]).matched(device_, sites_of(given[1]));
-        if (!rows)
-          JS_REFUSE("`cat` and `*` need tensors on the same sites: pass onto= to the convolution that made one");
-        results->map = std::make_shared<RowMap>(*rows);
-        return;
-      }
-      case Action::kMap: {
-        Sites& read = sites_of(given[0]);
-        results->map =
-            std::make_shared<RowMap>(read.map_onto(device_, sites_of(given[4]), taps_of(step, read.axes(), false)));
-        return;
-      }
-      case Action::kInverse:
-        results->map = std::make_shared<RowMap>(required(source.map, "a map").inverse(device_));
-        return;
-      case Action::kCurve:
-        results->map = std::make_shared<RowMap>(
-            sites_of(given[0]).along_curve(device_, integers(given[1], 0), integers(given[2], 0, 1)[0]));
-        return;
-      default:
-        results->tensor = source.points ? source.points->indices : sites_of(given[0]).indices;
-        results->batch_size = source.points ? 0 : source.sites->items;
+    for (int value : ready_.empty() ? std::vector<int>() : step.reads()) {
+      const auto found = ready_.find(value);
+      if (found == ready_.end() || found->second.lane == lane) continue;
+      if (lane != kMain || !std::exchange(found->second.main_follows, true)) Lanes::follow(device, found->second.event);
     }
+    return device;
   }
 
-  // `rows` are those of the step's first tensor, which the row numbers must be for.
-  Argument part_of(const Step& step, Part part, int64_t rows) const {
-    if (step.over < 0) return part == Part::kTargets ? Argument(rows) : Argument();
-    const Value& over = values_[step.over];
-    const auto fitting = [&](int64_t wanted) {
-      if (rows != wanted)
-        JS_REFUSE("%s needs one row per site, got %lld values and %lld sites", step.name.c_str(), (long long)rows,
-                  (long long)wanted);
-    };
-    if (part <= Part::kTargets) {
-      RowMap& map = required(over.map, "a map");
-      fitting(map.sources);
-      if (part == Part::kTargets) return map.targets();
-      if (part == Part::kEntries) return map.entries;
-      return part == Part::kPlan ? map.plan(device_) : map.pairs(device_);
+  void join() {
+    for (int lane = kSearches; lane < kLaneCount; ++lane) {
+      if (!std::exchange(forked_[lane], false)) continue;
+      Device device = main_;
+      device.stream = lanes_.stream(Lane(lane));
+      Lanes::follow(main_, lanes_.event(device));
     }
-    if (part >= Part::kSites) {
-      const Sites& sites = required(over.sites, "sites");
-      fitting(step.name == "from_dense" ? sites.items : sites.indices.rows());
-      if (sites.bounds.empty()) JS_REFUSE("%s needs sites with bounds", step.name.c_str());
-      if (part == Part::kSites) return sites.indices;
-      if (part == Part::kItems) return sites.items;
-      return part == Part::kOrigin ? Numbers(sites.axes(), 0) : part == Part::kStep ? sites.stride : sites.bounds;
-    }
-    const Groups& groups = groups_of(over);
-    fitting(step.name == "spread" ? groups.count : groups.indices.rows());
-    if (part == Part::kGroups) return required(over.points, "points").count;
-    if (part == Part::kStarts)
-      return step.name == "merge_points" ? groups.starts : groups.starts.viewed({groups.count + 1});
-    return part == Part::kOrder ? groups.order : groups.indices;
+    main_.held = nullptr, ready_.clear(), held_.clear();
   }
 
-  void call(const Step& step) {
-    std::vector<Argument> arguments(step.arguments.size());
-    for (size_t i = 0; i < arguments.size(); ++i) {
-      const Given& given = step.arguments[i];
-      if (given.part != Part::kNone) {
-        arguments[i] =
-            part_of(step, given.part, only(step.arguments[step.arguments[0].part != Part::kNone]).tensor.rows());
-        continue;
-      }
-      for (int value : given.values) arguments[i].tensors.push_back(values_[value].tensor);
-      arguments[i].numbers = reals(given);
-    }
-    Buffers made = run(device_, step.operation, arguments, step.results);
-    for (size_t i = 0; i < made.size(); ++i) values_[step.first_result + i].tensor = std::move(made[i]);
+  void hold(const Value& value) {
+    held_.insert(held_.end(), {value.tensor.block, value.sites, value.map, value.points});
+  }
+
+  // What another lane has made may not be written yet.
+  void release(int number) {
+    Value& value = values_[number];
+    if (main_.held || ready_.count(number)) hold(value);
+    if (number < program_.given_count() && value.tensor.block) released_bytes_ += value.tensor.bytes();
+    value = {};
   }
 
   const Program& program_;
-  const Device device_;
-  std::vector<Value> values_;
+  const Schedule& schedule_;
+  Device main_;
+  Lanes& lanes_;
+  Values& values_;
+  const SetSizes* const capacities_;
+  Held held_;
+  void* fork_ = nullptr;
+  bool forked_[kLaneCount] = {};
+  std::map<int, Ready> ready_;  // the values that other lanes have made since the fork
+  std::optional<Begun> begun_;
+  size_t released_bytes_ = 0;  // of the inputs that an earlier run kept
 };
 
 }  // namespace jsparse::program

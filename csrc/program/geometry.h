@@ -1,6 +1,8 @@
 // Which rows meet: sets of sites, the tables between them, and the rows of each item.
 //
 // Kernels trust row numbers. All of them are made here, so no Program can hand a kernel a wrong one.
+//
+// A set or a map with a `live` count is padded to a capacity, for program/replay.h: see core/rows.h.
 #pragma once
 
 #include <optional>
@@ -22,12 +24,13 @@ class RowMap {
   const Buffer entries;
   const int64_t sources;
 
-  RowMap(Buffer entries, int64_t sources, Taps taps = {}) : entries(entries), sources(sources), taps_(taps) {}
+  RowMap(Buffer entries, int64_t sources, Taps taps = {}, Buffer live_sources = {}, Buffer live_targets = {})
+      : entries(entries), sources(sources), taps_(taps), live_sources_(live_sources), live_targets_(live_targets) {}
 
   int64_t targets() const { return entries.shape[1]; }
 
   RowMap inverse(const Device& device) const {
-    return {run(device, "invert", {entries, sources})[0], targets(), taps_};
+    return {run(device, "invert", {entries, sources})[0], targets(), taps_, live_targets_, live_sources_};
   }
 
   const Buffers& pairs(const Device& device) {
@@ -38,12 +41,14 @@ class RowMap {
   // What the device's convolution kernel walks.
   const Buffers& plan(const Device& device) {
     if (!device.is_gpu()) return pairs(device);
-    if (tiles_.empty()) tiles_ = run(device, "tiles", {entries, uploaded(device, taps_.ranks(), {taps_.volume()})});
+    if (tiles_.empty())
+      tiles_ = run(device, "tiles", {entries, constant(device, taps_.ranks(), {taps_.volume()}), live_targets_});
     return tiles_;
   }
 
  private:
   Taps taps_;
+  Buffer live_sources_, live_targets_;
   Buffers pairs_, tiles_;
 };
 
@@ -57,14 +62,17 @@ struct Survey {
   Survey(const Device& device, const Buffer& sites, const Numbers& stride, bool repeats)
       : box(Box::of_nothing(sites.shape[1])) {
     if (!sites.rows()) return;
-    const int width = sites.shape[1];
     const Buffers made = run(device, "survey", {sites, stride, repeats});
-    const Numbers report = downloaded(device, made[0], made[0].numel());
+    *this = Survey(downloaded(device, made[0], made[0].numel()), sites.shape[1]);
+    slots = made[1];
+  }
+
+  template <class Report>
+  Survey(const Report& report, int width) : box(Box::of_nothing(width)) {
     for (int c = 0; c < width; ++c)
       box.low[c] = int64_t(INT32_MAX) - uint32_t(report[c]),
       box.high[c] = int64_t(INT32_MIN) + uint32_t(report[width + c]);
     repeated_row = report[2 * width] - 1, off_grid_row = report[2 * width + 1] - 1, grouped = !report[2 * width + 2];
-    slots = made[1];
   }
 
   // A bad position leaves a mark in the batch column: see sites/site.h.
@@ -79,6 +87,14 @@ struct Survey {
   }
 };
 
+// A search for sites that is queued. If there can be none, it has no `count`.
+struct Search {
+  Box around;
+  Numbers step, bounds;
+  int64_t items;
+  Buffer count = {}, keys = {};
+};
+
 class Sites {
  public:
   static constexpr int64_t kMostItems = 1 << 24;
@@ -90,10 +106,7 @@ class Sites {
   // Checks a caller's sites, with one wait. A `batch_size` of zero is one more than the last item.
   static Sites checked(const Device& device, const Buffer& given, const Numbers& stride, const Numbers& bounds,
                        int64_t batch_size) {
-    if (given.rank != 2 || size_t(given.shape[1]) - stride.size() > 1)
-      JS_REFUSE("indices need %zu or %zu columns: the batch, which may be left out, and each axis", stride.size(),
-                stride.size() + 1);
-    const Buffer sites = run(device, "to_sites", {given, Numbers(stride.size(), 1)})[0];
+    const Buffer sites = with_batch_column(device, given, stride.size());
     const Survey survey(device, sites, stride, true);
     const auto site = [&](int64_t row) {
       return listed(downloaded(device, sites, sites.shape[1], row * sites.shape[1]));
@@ -114,6 +127,33 @@ class Sites {
     Sites made(sites, stride, batch_size ? batch_size : box.high[0] + 1, box);
     made.grouped_ = survey.grouped, made.slots_ = survey.slots, made.measured_ = true, made.bounds = bounds;
     return made;
+  }
+
+  // Takes padded sites on trust, and to lie in the box `around`. The caller checks the survey's `report` later.
+  static Sites assumed(const Device& device, const Buffer& given, const Buffer& live, const Numbers& stride,
+                       const Box& around, Buffer& report) {
+    Sites made(with_batch_column(device, given, stride.size()), stride, 0, around);
+    const Buffers survey = run(device, "survey", {made.indices, stride, true, live});
+    return report = survey[0], made.slots_ = survey[1], made.live_ = live, made.measured_ = true, made;
+  }
+
+  // The first `rows` of a search's sites. They are `padded` if that isn't known to be its count.
+  static Sites found(const Device& device, const Search& search, int64_t rows, bool padded = false) {
+    const int width = search.around.low.size();
+    Sites made = [&]() -> Sites {
+      if (!search.count.dtype) return {int32_layout({0, width}), search.step, search.items, Box::of_nothing(width)};
+      const KeyLayout keys(search.around, search.step);
+      const Buffer sites = run(device, "unpack_sites", {search.keys, rows, keys.low, keys.step, keys.bits})[0];
+      return {sites, search.step, search.items, search.around};
+    }();
+    if (padded) made.live_ = search.count, made.measured_ = true;
+    return made.bounds = search.bounds, made;
+  }
+
+  // A copy without the padding.
+  Sites trimmed(const Device& device, int64_t rows, int64_t batch_size, bool grouped) const {
+    Sites made(copied(device, indices.viewed({rows, axes() + 1})), stride, batch_size, box_);
+    return made.grouped_ = grouped, made.bounds = bounds, made;
   }
 
   // The sorted voxels of some points, with two waits. `points` gets those of each voxel, and `first` the first of each.
@@ -138,10 +178,11 @@ class Sites {
 
   int axes() const { return stride.size(); }
 
-  // The output sites of a strided or generative layer, with one wait: see Box::coarsened.
-  Sites derived(const Device& device, const Numbers& step, const Taps& reach, const Numbers& cells) {
-    Sites made = sorted(device, indices, box(device).coarsened(step, reach, cells), step, reach, items);
-    return made.bounds = cells, made;
+  const Box& known_box() const { return box_; }
+
+  // For the output sites of a strided or generative layer: see Box::coarsened.
+  Search search(const Device& device, const Numbers& step, const Taps& reach, const Numbers& cells) {
+    return begun(device, {box(device).coarsened(step, reach, cells), step, cells, items}, indices, reach, live_);
   }
 
   // The sites at which a mask is set, with one wait. `rows` gets their rows.
@@ -158,14 +199,12 @@ class Sites {
   Sites united(const Device& device, Sites& other) {
     if (stride != other.stride) JS_REFUSE("can't unite sites of different strides");
     Box around = indices.rows() ? box(device) : other.box(device);
-    for (int c = 0; c <= axes() && other.indices.rows(); ++c) {
-      const Box& more = other.box(device);
-      around.low[c] = lesser(around.low[c], more.low[c]), around.high[c] = greater(around.high[c], more.high[c]);
-    }
+    if (other.indices.rows()) around.include(other.box(device));
     const Buffer both = allocated(device, indices.viewed({indices.rows() + other.indices.rows(), axes() + 1}));
     device.copy(both.data, indices.data, indices.bytes());
     device.copy(static_cast<char*>(both.data) + indices.bytes(), other.indices.data, other.indices.bytes());
-    Sites made = sorted(device, both, around, stride, {}, greater(items, other.items));
+    const Search search = begun(device, {around, stride, {}, greater(items, other.items)}, both, {}, {});
+    Sites made = found(device, search, search.count.dtype ? downloaded(device, search.count, 1)[0] : 0);
     for (size_t axis = 0; axis < lesser(bounds.size(), other.bounds.size()); ++axis)
       made.bounds.push_back(greater(bounds[axis], other.bounds[axis]));
     return made;
@@ -183,13 +222,22 @@ class Sites {
   // The rows of this set in the window around each of the `centres`.
   RowMap map_onto(const Device& device, const Sites& centres, const Taps& taps) {
     const int64_t targets = centres.indices.rows();
-    if (!indices.rows() || !targets)
-      return {uploaded(device, std::vector<int32_t>(taps.volume() * targets, -1), {taps.volume(), targets}),
-              indices.rows(), taps};
-    if (!slots_.dtype) slots_ = run(device, "lookup", {indices})[0];
-    const Buffer offsets = uploaded(device, taps.offsets(), {taps.volume(), axes()});
-    const bool mirrored = this == &centres && taps.is_mirrored();
-    return {run(device, "neighbours", {indices, slots_, centres.indices, offsets, mirrored})[0], indices.rows(), taps};
+    Buffer entries;
+    if (indices.rows() && targets) {
+      const Buffer offsets = constant(device, taps.offsets(), {taps.volume(), axes()});
+      const bool mirrored = this == &centres && taps.is_mirrored();
+      entries =
+          run(device, "neighbours", {indices, lookup(device), centres.indices, offsets, mirrored, centres.live_})[0];
+    } else {
+      entries = allocated(device, int32_layout({taps.volume(), targets}));
+      device.fill(entries.data, 0xff, entries.bytes());
+    }
+    return {entries, indices.rows(), taps, live_, centres.live_};
+  }
+
+  const Buffer& lookup(const Device& device) {
+    if (!slots_.dtype && indices.rows()) slots_ = run(device, "lookup", {indices, live_})[0];
+    return slots_;
   }
 
   // The rows by item, and within each along a curve that takes the axes in this `order`.
@@ -220,18 +268,20 @@ class Sites {
                 (long long)kMostItems);
   }
 
-  // The multiples of `step` in the box `around` whose cell, or whose window `reach`, holds one of the `sites`.
-  static Sites sorted(const Device& device, const Buffer& sites, const Box& around, const Numbers& step,
-                      const Taps& reach, int64_t items) {
-    const int width = sites.shape[1];
-    if (!sites.rows() || around.is_empty())
-      return {Buffer({nullptr, JSPARSE_INT32}).viewed({0, width}), step, items, Box::of_nothing(width)};
-    const KeyLayout keys(around, step);
-    const Buffers found =
+  static Buffer with_batch_column(const Device& device, const Buffer& given, size_t axes) {
+    if (given.rank != 2 || size_t(given.shape[1]) - axes > 1)
+      JS_REFUSE("indices need %zu or %zu columns: the batch, which may be left out, and each axis", axes, axes + 1);
+    return run(device, "to_sites", {given, Numbers(axes, 1)})[0];
+  }
+
+  // Seeks the multiples of the step in the box whose cell, or whose window `reach`, holds one of the `sites`.
+  static Search begun(const Device& device, Search search, const Buffer& sites, const Taps& reach, const Buffer& live) {
+    if (!sites.rows() || search.around.is_empty()) return search;
+    const KeyLayout keys(search.around, search.step);
+    const Buffers made =
         run(device, "downsample",
-            {sites, keys.low, keys.step, keys.bits, around.high, reach.size, reach.first, reach.spacing});
-    const int64_t count = downloaded(device, found[0], 1)[0];
-    return {run(device, "unpack_sites", {found[1], count, keys.low, keys.step, keys.bits})[0], step, items, around};
+            {sites, keys.low, keys.step, keys.bits, search.around.high, reach.size, reach.first, reach.spacing, live});
+    return search.count = made[0], search.keys = made[1], search;
   }
 
   const Box& box(const Device& device) {
@@ -242,7 +292,7 @@ class Sites {
 
   Box box_;
   bool measured_ = false, grouped_ = true;
-  Buffer slots_;
+  Buffer slots_, live_;
   std::optional<Groups> by_item_;
 };
 

@@ -1,17 +1,17 @@
 // The functions of include/jsparse.h that load and run Programs. They use the library through that interface alone.
 #include <utility>
 
-#include "program/executor.h"
 #include "program/file.h"
-#include "program/pool.h"
+#include "program/runner.h"
 #include "registry/boundary.h"
 
 struct jsparse_program {
   std::string text;
   jsparse_device device;
-  jsparse::program::Program program{text};
+  jsparse::program::Runner runner{text, device};
+  const jsparse::program::Program& program = runner.program;
   jsparse::program::Buffers weights;
-  std::shared_ptr<jsparse::program::Pool> pool = std::make_shared<jsparse::program::Pool>();
+  std::shared_ptr<jsparse::program::Pool> pool = std::make_shared<jsparse::program::Pool>(JSPARSE_CPU);
 };
 
 namespace jsparse::program {
@@ -53,9 +53,8 @@ JSPARSE_API jsparse_status jsparse_load_program(const char* path, jsparse_device
     check_pointer(path, "the path"), check_pointer(program, "the place for the program");
     try {
       ModelFile file(path);
-      *program = new_program(file.text(), device, [&](const Program& read) {
-        return Device{device}.make_current(), file.weights(read, {device});
-      });
+      *program = new_program(file.text(), device,
+                             [&](const Program& read) { return file.weights(read, Device{device}.made_current()); });
     } catch (const Error& error) {
       fail(error.status, "can't load %.250s: %s", path, error.message);
     }
@@ -72,7 +71,25 @@ JSPARSE_API jsparse_status jsparse_parse_program(const char* text, jsparse_devic
   });
 }
 
-JSPARSE_API void jsparse_free_program(jsparse_program* program) { delete program; }
+JSPARSE_API void jsparse_free_program(jsparse_program* program) {
+  const bool has_pool = program && program->device == JSPARSE_CUDA && !program->weights.empty();
+  delete program;
+  Error ignored;
+  if (has_pool)
+    catching(ignored, [] { Device{JSPARSE_CUDA}.wait(), driver().trim_pool(pool_of_current_card(), size_t(0)); });
+}
+
+JSPARSE_API jsparse_status jsparse_set_max_rows(jsparse_program* program, int32_t max_rows) {
+  return catching(last_error, [&] {
+    check_pointer(program, "the program");
+    if (max_rows < 0) JS_REFUSE("max_rows can't be negative, got %d", max_rows);
+    program->runner.max_rows = max_rows;
+  });
+}
+
+JSPARSE_API int64_t jsparse_replays(const jsparse_program* program) {
+  return program ? program->runner.replays.load() : 0;
+}
 
 JSPARSE_API const char* jsparse_program_text(const jsparse_program* program) {
   return program ? program->text.c_str() : nullptr;
@@ -98,7 +115,7 @@ JSPARSE_API jsparse_status jsparse_execute(const jsparse_program* program, const
     Device device = device_of(program->device, context);
     if (!device.is_gpu() && !device.context.allocate)
       program->pool->trim(), device.context = program->pool->context(), device.allocator = program->pool;
-    device.make_current();
+    device.made_current();
 
     std::vector<Value> values;
     for (int i = 0; i < input_count; ++i) {
@@ -113,8 +130,7 @@ JSPARSE_API jsparse_status jsparse_execute(const jsparse_program* program, const
     }
     for (const Buffer& weight : program->weights) values.push_back({weight});
     std::vector<std::unique_ptr<Value>> made;
-    for (Value& value : Executor(steps, device, std::move(values)).run_all())
-      made.emplace_back(new Value(std::move(value)));
+    for (Value& value : program->runner.run(device, std::move(values))) made.emplace_back(new Value(std::move(value)));
     for (int i = 0; i < output_count; ++i)
       outputs[i] = {made[i]->tensor, int32_t(made[i]->batch_size), 0, made[i].get()}, made[i].release();
   });
@@ -128,7 +144,7 @@ JSPARSE_API jsparse_status jsparse_read_value(const jsparse_value* value, jspars
                                               const jsparse_context* context) {
   return catching(last_error, [&] {
     check_pointer(value, "the value");
-    const Device where = device_of(device, context);
+    const Device where = device_of(device, context).made_current();
     const Buffer tensor = caller_value(*value, "to read").tensor;
     if (tensor.bytes()) check_pointer(host, "the host's memory");
     where.download(host, tensor.data, tensor.bytes());
@@ -139,8 +155,7 @@ JSPARSE_API jsparse_status jsparse_make_value(const jsparse_tensor* host, jspars
                                               const jsparse_context* context) {
   return catching(last_error, [&] {
     check_pointer(host, "the tensor"), check_pointer(value, "the value");
-    const Device where = device_of(device, context);
-    where.make_current();
+    const Device where = device_of(device, context).made_current();
     const Buffer made = allocated(where, caller_value({*host}, "to copy").tensor);
     where.upload(made.data, host->data, made.bytes());
     *value = {made, 0, 0, new Value{made}};

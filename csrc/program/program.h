@@ -4,6 +4,8 @@
 // step can name only what is there before it, and nothing is assigned twice.
 #pragma once
 
+#include <utility>
+
 #include "program/window.h"
 
 namespace jsparse::program {
@@ -103,6 +105,7 @@ struct Number {
 };
 
 struct Given {
+  std::string_view name;
   Part part = Part::kNone;
   std::vector<int> values;
   std::vector<Number> numbers;
@@ -114,7 +117,22 @@ struct Step {
   const jsparse_operation* operation = nullptr;
   std::vector<Given> arguments;  // one for each parameter
   int over = -1, first_result = 0, results = 0;
-  std::vector<int> last_uses;  // the values that nothing needs after it
+
+  // The parameter must exist.
+  const Given& operator[](std::string_view parameter) const {
+    return *std::find_if(arguments.begin(), arguments.end(), [&](const Given& each) { return each.name == parameter; });
+  }
+  Given& operator[](std::string_view parameter) { return const_cast<Given&>(std::as_const(*this)[parameter]); }
+
+  std::vector<int> reads() const {
+    std::vector<int> values(over >= 0, over);
+    for (const Given& given : arguments) {
+      values.insert(values.end(), given.values.begin(), given.values.end());
+      for (const Number& number : given.numbers)
+        if (number.counted >= 0) values.push_back(number.counted);
+    }
+    return values;
+  }
 };
 
 // An input or an output. Axes that have a name take any length, the same wherever that name stands.
@@ -146,7 +164,7 @@ class Program {
                 kFormat);
     for (const Json& input : whole["inputs"].list("the inputs")) inputs.push_back(read_input(input));
     for (const Json& name : whole["weights"].list("the weights")) weights.push_back(name.text("a weight's name"));
-    last_use_.resize(value_count = inputs.size() + weights.size(), -1);
+    value_count = given_count();
     for (const Json& step : whole["steps"].list("the steps")) read_step(step);
     for (const Json& output : whole["outputs"].list("the outputs"))
       outputs.push_back({output["name"].text("an output's name"), JSPARSE_NONE, {}, use(output["value"])});
@@ -154,9 +172,10 @@ class Program {
     if (whole["kept"])
       for (const Json& kept : whole["kept"].list("the kept values"))
         outputs.push_back({"", JSPARSE_NONE, {}, use(kept)});
-    for (int value = 0; value < value_count; ++value)
-      if (size_t(last_use_[value]) < steps.size()) steps[last_use_[value]].last_uses.push_back(value);
   }
+
+  // The values that no step makes.
+  int given_count() const { return inputs.size() + weights.size(); }
 
  private:
   static constexpr int kMostResults = 1 << 10, kMostValues = 1 << 20;
@@ -170,12 +189,9 @@ class Program {
     return port;
   }
 
-  int use(const Json& number) {
-    const int value = number.integer("a value's number", 0, value_count - 1);
-    return last_use_[value] = steps.size(), value;
-  }
+  int use(const Json& number) const { return number.integer("a value's number", 0, value_count - 1); }
 
-  Number read_number(const Json& number) {
+  Number read_number(const Json& number) const {
     if (number.kind != Json::kObject) return {number.expect(Json::kNumber, "an attribute").value};
     const bool items = bool(number["items"]);
     return {double(number["times"].integer("a count's factor", 1, INT32_MAX)), use(number[items ? "items" : "rows"]),
@@ -204,7 +220,7 @@ class Program {
     const std::vector<jsparse_parameter> parameters = identify(step);
     if (written["over"]) step.over = use(written["over"]);
     for (const jsparse_parameter& parameter : parameters)
-      step.arguments.push_back({step.operation ? part_for(parameter) : Part::kNone});
+      step.arguments.push_back({parameter.name, step.operation ? part_for(parameter) : Part::kNone});
     for (const Json& argument : written["args"].members("a step's args")) {
       const auto is_named = [&](const jsparse_parameter& parameter) { return argument.key == parameter.name; };
       const size_t place = std::find_if(parameters.begin(), parameters.end(), is_named) - parameters.begin();
@@ -217,11 +233,8 @@ class Program {
     }
     step.first_result = value_count;
     if ((value_count += step.results) > kMostValues) JS_REFUSE("a Program has up to %d values", kMostValues);
-    last_use_.resize(value_count, steps.size());
     steps.push_back(std::move(step));
   }
-
-  std::vector<int> last_use_;  // the step of each value, or one past the last for an output
 };
 
 }  // namespace jsparse::program

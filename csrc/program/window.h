@@ -77,6 +77,16 @@ struct Box {
 
   bool is_empty() const { return !std::equal(low.begin(), low.end(), high.begin(), std::less_equal<>()); }
 
+  bool holds(const Box& other) const {
+    return std::equal(low.begin(), low.end(), other.low.begin(), other.low.end(), std::less_equal<>()) &&
+           std::equal(high.begin(), high.end(), other.high.begin(), other.high.end(), std::greater_equal<>());
+  }
+
+  void include(const Box& other) {
+    for (size_t c = 0; c < low.size(); ++c)
+      low[c] = lesser(low[c], other.low[c]), high[c] = greater(high[c], other.high[c]);
+  }
+
   // The most cells of any axis.
   int64_t span(const Numbers& stride) const {
     int64_t cells = 0;

@@ -1,6 +1,7 @@
 // Parts of signatures that several families share.
 #pragma once
 
+#include "core/rows.h"
 #include "core/table.h"
 #include "registry/definition.h"
 
@@ -11,6 +12,15 @@ constexpr int kMaxTaps = 1 << 15;
 
 // Sizes with their limits, as in `Size taps = kTapCount`.
 constexpr Size kRowCount{0, kMaxRows}, kTapCount{1, kMaxTaps}, kChannelCount{1}, kSiteWidth{2, 5};
+
+// How many rows aren't padding: see Rows. Without it, none is.
+struct LiveInput {
+  Tensor count;
+
+  explicit LiveInput(Definition& op) : count(op.optional("live", kInt32, {1})) {}
+
+  Rows of(int64_t capacity) const { return {capacity, count.data<int>()}; }
+};
 
 // Which rows each item has: see Items. Without `starts`, all rows are one item.
 struct ItemInputs {

@@ -14,6 +14,7 @@ struct DownsampleOp : OnSites {
   NumberList size = integers("window_size", {1, kMaxTaps}, -1);
   NumberList first = integers("window_first", kAnyInt, size.size);
   NumberList spacing = integers("window_spacing", kPositive, size.size);
+  LiveInput live{*this};
   Output count = output("count"), keys = output("keys");
 
   // The most windows on the output grid that hold one input.
@@ -39,8 +40,8 @@ struct DownsampleOp : OnSites {
   void run(Context& ctx) {
     Window<W> window{first.array<W - 1>(), spacing.array<W - 1>(), size.array<W - 1>(), {}};
     for (int axis = 0; axis < size.size; ++axis) window.choices[axis] = choices(axis);
-    downsample<W>(ctx, sites.data<int>(), rows, packing.get<W>(), high.array<W>(), size.size, window, keys.data(),
-                  count.data<int>());
+    downsample<W>(ctx, sites.data<int>(), live.of(rows), packing.get<W>(), high.array<W>(), size.size, window,
+                  keys.data(), count.data<int>());
   }
 };
 

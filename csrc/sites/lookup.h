@@ -6,6 +6,7 @@
 #pragma once
 
 #include "core/parallel.h"
+#include "core/rows.h"
 #include "sites/site.h"
 
 namespace jsparse {
@@ -93,9 +94,12 @@ struct Lookup {
 };
 
 template <int W>
-void build_lookup(Context& ctx, Lookup<W> lookup, int64_t n) {
+void build_lookup(Context& ctx, Lookup<W> lookup, Rows rows) {
   lookup.clear(ctx);
-  for_each(ctx, n, JS_LAMBDA(int64_t row) { lookup.prefetch_after(row), lookup.insert(row); });
+  for_each(
+      ctx, rows.capacity, JS_LAMBDA(int64_t row) {
+        if (row < rows.count()) lookup.prefetch_after(row), lookup.insert(row);
+      });
 }
 
 }  // namespace jsparse

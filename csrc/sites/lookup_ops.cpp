@@ -36,6 +36,7 @@ struct SurveyOp : OnSites {
   static constexpr const char* kName = "survey";
   NumberList stride = integers("stride", kPositive, width - 1);
   bool repeats = flag("repeats");
+  LiveInput live{*this};
   Output report = output("report"), slots = output("slots");
 
   Unit infer() {
@@ -46,19 +47,21 @@ struct SurveyOp : OnSites {
 
   template <int W>
   void run(Context& ctx) {
-    survey<W>(ctx, {sites.data(), rows, slots.data(), slots.numel()}, rows, stride.array<W - 1>(), report.data());
+    survey<W>(ctx, {sites.data(), rows, slots.data(), slots.numel()}, live.of(rows), stride.array<W - 1>(),
+              report.data());
   }
 };
 
 struct LookupOp : OnSites {
   static constexpr const char* kName = "lookup";
+  LiveInput live{*this};
   Output slots = output("slots");
 
   Unit infer() { return slots.make(kInt32, {kSlotsPerSite * rows}), unit_of_width(); }
 
   template <int W>
   void run(Context& ctx) {
-    build_lookup<W>(ctx, {sites.data(), rows, slots.data(), slots.numel()}, rows);
+    build_lookup<W>(ctx, {sites.data(), rows, slots.data(), slots.numel()}, live.of(rows));
   }
 };
 
@@ -70,6 +73,7 @@ struct NeighboursOp : OnSites {
   Tensor centres = input("centres", kInt32, {targets, width}, JSPARSE_ALIGNMENT);
   Tensor offsets = input("offsets", kInt32, {taps, width - 1});
   bool mirrored = flag("mirrored");
+  LiveInput live{*this};  // of the centres
   Output table = output("table");
 
   Unit infer() {
@@ -81,7 +85,7 @@ struct NeighboursOp : OnSites {
 
   template <int W>
   void run(Context& ctx) {
-    neighbours<W>(ctx, {sites.data(), rows, slots.data(), slots.numel()}, centres.data<int>(), targets,
+    neighbours<W>(ctx, {sites.data(), rows, slots.data(), slots.numel()}, centres.data<int>(), live.of(targets),
                   offsets.data<int>(), taps, mirrored, table.data<int>());
   }
 };

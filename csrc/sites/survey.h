@@ -18,10 +18,11 @@ void to_sites(Context& ctx, Numbers positions, int64_t n, int columns, Array<dou
 //   [2W + 1]   1 + the last row that isn't a multiple of the stride, or 0
 //   [2W + 2]   1 if the batch column ever decreases
 template <int W>
-void survey(Context& ctx, Lookup<W> lookup, int64_t n, Array<int, W - 1> stride, void* report) {
+void survey(Context& ctx, Lookup<W> lookup, Rows rows, Array<int, W - 1> stride, void* report) {
   lookup.clear(ctx);
   max_over<2 * W + 3>(
-      ctx, n, static_cast<uint32_t*>(report), JS_LAMBDA(int64_t row, Array<uint32_t, 2 * W + 3>& best) {
+      ctx, rows.capacity, static_cast<uint32_t*>(report), JS_LAMBDA(int64_t row, Array<uint32_t, 2 * W + 3>& best) {
+        if (row >= rows.count()) return;
         const Site<W> site = lookup.sites[row];
         bool off_grid = false;
         JS_UNROLL

@@ -31,7 +31,13 @@ from minknet import MinkNet
 from training import Trainer, choose_device, say
 
 DEFAULTS = {"epochs": 200, "batch_size": 128, "width": 64, "save_path": Path("checkpoints/modelnet40.npz")}
-DEMO_DEFAULTS = {"epochs": 6, "batch_size": 16, "width": 16, "save_path": Path("checkpoints/demo.npz")}
+DEMO_DEFAULTS = {
+    "epochs": 6,
+    "batch_size": 16,
+    "width": 16,
+    "compile": False,
+    "save_path": Path("checkpoints/demo.npz"),
+}
 WEIGHT_DECAY = 0.05
 LABEL_SMOOTHING = 0.2
 

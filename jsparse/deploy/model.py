@@ -15,7 +15,7 @@ from jsparse.deploy import dlpack
 from jsparse.runtime.library import kernels, registry, targets
 
 _DEVICES = {"cpu": targets.CPU, "cuda": targets.CUDA}
-_MOST_ITEMS = 2**24
+_MOST_ITEMS, _MOST_ROWS = 2**24, 2**29 - 1
 
 
 class Result(NamedTuple):
@@ -24,6 +24,16 @@ class Result(NamedTuple):
     values: Any
     indices: Any = None
     stride: tuple[int, ...] | None = None
+
+
+def checked_max_rows(max_rows: int | None) -> int | None:
+    if max_rows is None:
+        return None
+    if isinstance(max_rows, bool) or not hasattr(max_rows, "__index__"):
+        raise TypeError(f"max_rows must be an integer or None, got {max_rows!r}")
+    if not 0 < max_rows <= _MOST_ROWS:
+        raise ValueError(f"max_rows must be from 1 to {_MOST_ROWS}, got {max_rows}")
+    return operator.index(max_rows)
 
 
 class _Owned:
@@ -51,7 +61,8 @@ def _host_array(port: dict[str, Any], given: Any) -> np.ndarray:
 class Model:
     """A loaded model: see `load`. `inputs` has the name, type and shape of each argument. Threads may share one."""
 
-    def __init__(self, path: str | os.PathLike[str], device: str = "cpu") -> None:
+    def __init__(self, path: str | os.PathLike[str], device: str = "cpu", max_rows: int | None = None) -> None:
+        max_rows = checked_max_rows(max_rows)
         if device not in _DEVICES:
             raise ValueError(f"device must be 'cpu' or 'cuda', got {device!r}")
         os.stat(path)
@@ -59,9 +70,15 @@ class Model:
         functions = self._library.c
         self._library.check(functions.jsparse_load_program(os.fsencode(path), self._device, ctypes.byref(self._handle)))
         weakref.finalize(self, functions.jsparse_free_program, self._handle).atexit = False
+        self._library.check(functions.jsparse_set_max_rows(self._handle, max_rows or 0))
         program = json.loads(functions.jsparse_program_text(self._handle))
         self.inputs: list[dict[str, Any]] = program["inputs"]
         self._outputs, self._returns = len(program["outputs"]), program["returns"]
+
+    @property
+    def replays(self) -> int:
+        """How many calls have replayed a CUDA graph."""
+        return self._library.c.jsparse_replays(self._handle)
 
     def _input(self, port: dict[str, Any], given: Any) -> tuple[registry.Value, object]:
         """The value, and what keeps its memory alive."""
@@ -121,7 +138,7 @@ class Model:
         return self._nested(self._returns, [dlpack.DeviceArray(each.value.tensor, each, card) for each in owned])
 
 
-def load(path: str | os.PathLike[str], device: str = "cpu") -> Model:
+def load(path: str | os.PathLike[str], device: str = "cpu", max_rows: int | None = None) -> Model:
     """Loads what `jsparse.export` wrote. No code in the file is run, and a damaged file raises a `ValueError`.
 
     Call the model with `values` `[N, C]` and `indices` `[N, 4]` or `[N, 3]` for each sparse tensor that the network
@@ -132,6 +149,7 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Model:
     Args:
         path: the exported file.
         device: "cpu", or "cuda" for the thread's current card.
+        max_rows: as in `jsparse.compile`.
 
     >>> import tempfile, jsparse, jsparse.nn as spnn
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -140,4 +158,4 @@ def load(path: str | os.PathLike[str], device: str = "cpu") -> Model:
     >>> pooled.values.tolist(), pooled.indices.tolist()
     ([[3.0]], [[0, 0, 0, 0]])
     """
-    return Model(path, device)
+    return Model(path, device, max_rows)

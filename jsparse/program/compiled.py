@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from types import FunctionType
 from typing import Any, NamedTuple
 
+from jsparse.deploy.model import checked_max_rows
 from jsparse.ops.autograd import tracks_gradients
 from jsparse.program.arguments import Arguments
 from jsparse.program.recording import Recording, naming_the_line
@@ -49,12 +50,16 @@ def _frozen(runner: Runner) -> list[bool]:
 class _Recordings:
     """Those of one model, the last used first."""
 
-    def __init__(self, model: nn.Module, strict: bool) -> None:
-        self.model, self.strict = model, strict
+    def __init__(self, model: nn.Module, strict: bool, max_rows: int | None) -> None:
+        self.model, self.strict, self.max_rows = model, strict, max_rows
         self._entries: list[_Entry] = []
         self._misses = 0
         self._warned: set[tuple[str, int] | None] = set()
         self._lock = threading.RLock()
+
+    @property
+    def replays(self) -> int:
+        return sum(entry.runner.replays for entry in self._entries if isinstance(entry.runner, Runner))
 
     def _refuse(self, failure: Unrecordable) -> None:
         if self.strict:
@@ -77,7 +82,7 @@ class _Recordings:
             raise Unrecordable(reason, next(iter(self._warned), None))  # so that no second warning follows
         try:
             with naming_the_line(self.model):
-                runner = Runner(Recording(self.model, arguments))
+                runner = Runner(Recording(self.model, arguments), self.max_rows or 0)
             entry = _Entry(key, Watch(self.model), runner, None, _frozen(runner))
         except Unrecordable as failure:
             entry = _Entry(key, Watch(self.model), str(failure), failure.place, [])
@@ -121,8 +126,8 @@ class Compiled(nn.Module):
 
     _recordings: _Recordings
 
-    def __init__(self, model: nn.Module, strict: bool) -> None:
-        object.__setattr__(self, "_recordings", _Recordings(model, strict))
+    def __init__(self, model: nn.Module, strict: bool, max_rows: int | None) -> None:
+        object.__setattr__(self, "_recordings", _Recordings(model, strict, max_rows))
 
     @property
     def _uncompiled(self) -> nn.Module:
@@ -155,7 +160,7 @@ class Compiled(nn.Module):
         return bool(self._uncompiled)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self._uncompiled, self._recordings.strict)
+        return Compiled, (self._uncompiled, self._recordings.strict, self._recordings.max_rows)
 
     def __repr__(self) -> str:
         return f"compiled {self._uncompiled!r}"
@@ -174,7 +179,7 @@ for _name, _method in vars(nn.Module).items():
         setattr(Compiled, _name, _passed_on(_name))
 
 
-def compile(model: nn.Module, strict: bool = False) -> nn.Module:
+def compile(model: nn.Module, strict: bool = False, max_rows: int | None = None) -> nn.Module:
     """A module that runs `model` as one Program, with no Python between its layers, to infer and to train.
 
     It shares the model's parameters, state dict and mode. The first call records the network, and later ones take any
@@ -184,6 +189,8 @@ def compile(model: nn.Module, strict: bool = False) -> nn.Module:
     Args:
         model: takes and returns sparse tensors and Vars, alone or in lists, tuples and dicts.
         strict: raise a `RuntimeError` instead of that warning.
+        max_rows: on a GPU, inference on arguments of up to this many rows replays a CUDA graph, which has memory of
+            its own. Larger ones run without it. The results are the same.
 
     >>> import jsparse, jsparse.nn as spnn
     >>> fast = compile(nn.Sequential(spnn.Conv3d(1, 8, 2, 2), spnn.BatchNorm(8), spnn.ReLU()), strict=True)
@@ -192,4 +199,5 @@ def compile(model: nn.Module, strict: bool = False) -> nn.Module:
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"compile takes a Module, got {type(model).__name__}")
-    return Compiled(model._uncompiled if isinstance(model, Compiled) else model, bool(strict))
+    uncompiled = model._uncompiled if isinstance(model, Compiled) else model
+    return Compiled(uncompiled, bool(strict), checked_max_rows(max_rows))

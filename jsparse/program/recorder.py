@@ -58,7 +58,7 @@ def _signature(name: str) -> tuple[ctypes.c_void_p, dict[str, int]]:
     """An operation's handle, and the role of each parameter. The executor says whether a Program may call it."""
     handle, parameters = registry.load().find(name)
     try:
-        graph.runnable(to_json([], [Step(name, {}, [Value()])], []))
+        graph.Runnable(to_json([], [Step(name, {}, [Value()])], []))
     except ValueError:
         raise Unrecordable(f"it needs the operation {name}, which has no recorded form") from None
     return handle, {key: role for key, role in parameters if role != registry.OUTPUT}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -21,36 +21,38 @@ from jsparse.tensor import SparseTensor
 import jittor as jt
 
 
-def port(name: str, var: StandIn) -> dict[str, Any]:
+def _length(length: int | Count) -> int | str:
     """Axes that share a count get one name, and so must have one length."""
-    shape = [f"n{length.sample}" if isinstance(length, Count) else length for length in var.shape]
-    return {"name": name, "dtype": str(var.dtype), "shape": shape}
+    return f"n{length.sample}" if isinstance(length, Count) else length
+
+
+def port(name: str, var: StandIn | jt.Var) -> dict[str, Any]:
+    return {"name": name, "dtype": str(var.dtype), "shape": list(map(_length, var.shape))}
 
 
 class _Program(NamedTuple):
     inputs: list[Value]
     outputs: list[Value]
-    function: Callable[[Sequence[Any]], list[Any]]
+    function: graph.Runnable
 
     def __call__(self, known: dict[Value, Any]) -> dict[Value, Any]:
         with kernels.provided():
-            return dict(zip(self.outputs, self.function([known[value] for value in self.inputs])))
+            return dict(zip(self.outputs, self.function(list(map(known.__getitem__, self.inputs)))))
 
 
 def _program(
-    steps: Sequence[Step], results: Sequence[Value], kept: Sequence[Value] = (), ports: Any = None
+    steps: Sequence[Step], results: Sequence[Value], kept: Sequence[Value] = (), ports: Any = None, max_rows: int = 0
 ) -> _Program:
     outputs = [*results, *kept]
     steps = passes.optimized(steps, outputs)
     inputs = needed(steps, outputs)
     described = [(value, (ports or {}).get(value, {"name": "a value"})) for value in inputs]
-    return _Program(
-        inputs, outputs, graph.runnable(to_json(described, steps, [("a result", value) for value in results], kept))
-    )
+    text = to_json(described, steps, [("a result", value) for value in results], kept)
+    return _Program(inputs, outputs, graph.Runnable(text, max_rows))
 
 
 class Runner:
-    def __init__(self, recording: Recording) -> None:
+    def __init__(self, recording: Recording, max_rows: int) -> None:
         self._recording, self._settings = recording, scopes.current()
         self.vars = [var for _, var, _ in recording.parameters]
         self._stand_ins = [*recording.inputs, *(var for *_, var in recording.parameters)]
@@ -78,7 +80,12 @@ class Runner:
         kept = [value for value in self._saved if value in made and value not in results]
         names = [*("an argument" for _ in recording.inputs), *(name for name, *_ in recording.parameters)]
         ports = dict(zip(self._sources, map(port, names, self._stand_ins)))
-        self._forward = _program(recording.recorder.steps, results, kept, ports)
+        ports.update((value, port("a constant", var)) for value, var in recording.recorder.constants.items())
+        for value, index in zip(recording.positions, recording.indexes):
+            ports[value] = {"name": "an argument's indices", "shape": [_length(index.rows), None]}
+        self._forward = _program(recording.recorder.steps, results, kept, ports, 0 if self._trained else max_rows)
+        parameters = dict(zip(self._sources[len(recording.inputs) :], self.vars))
+        self._lasting: dict[Value, Any] = {**recording.recorder.constants, **parameters}
         self._is_random = recording.recorder.seed.value in self._forward.inputs
 
     def _record_backward(self, reached: tuple[bool, ...]) -> tuple[list[Step], list[Value], dict[StandIn, StandIn]]:
@@ -100,6 +107,10 @@ class Runner:
         made = program({**self._recording.recorder.constants, **saved, **given})
         return [made[value] if value else jt.zeros(*layout) for value, layout in zip(gradients, layouts)]
 
+    @property
+    def replays(self) -> int:
+        return self._forward.function.replays
+
     def fits_parameters(self) -> bool:
         """Whether each still has its type and shape. A run fails if not."""
         return all(
@@ -108,8 +119,8 @@ class Runner:
         )
 
     def __call__(self, arguments: Arguments) -> Any:
-        recording, given = self._recording, [*arguments.vars, *self.vars]
-        known: dict[Value, Any] = {**recording.recorder.constants, **dict(zip(self._sources, given))}
+        recording, known = self._recording, self._lasting.copy()
+        known.update(zip(self._sources, arguments.vars))
         known.update(
             (value, (index.indices, index.batch_size or 0))
             for value, index in zip(recording.positions, arguments.indexes)
@@ -126,6 +137,7 @@ class Runner:
             results[var] = made[value].clone() if value in taken and type(made[value]) is jt.Var else made[value]
             taken.add(value)
         if self._trained:
+            given = [*arguments.vars, *self.vars]
             trained = [given[place] for place in self._trained]
             backward = partial(self._gradients, saved, [(var.shape, var.dtype) for var in trained])
             read = [var for var in saved.values() if isinstance(var, jt.Var)]

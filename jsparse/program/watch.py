@@ -21,6 +21,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from jsparse.runtime.graph import hold_the_same
 from jittor import nn
 
 _LIBRARIES = ("jsparse", "jittor", "jittor_utils", "numpy", "contextlib")
@@ -104,8 +105,10 @@ class Watch:
         self._visit_all((root, *(random, np.random) * generators))
         while self._look_up_names():
             pass
-        self._views, self._copies = list(map(_entries, self._containers)), [each.copy() for each in self._containers]
-        self._before, self._bytes = self._now(), [place.read() for place in self._states]
+        self._views = tuple(each if type(each) is dict else _entries(each) for each in self._containers)
+        self._copies = [each.copy() for each in self._containers]
+        self._held = tuple(chain.from_iterable(map(_entries, self._containers)))
+        self._before, self._bytes = ([place.read() for place in places] for places in (self._places, self._states))
 
     def _is_new(self, key: Any, thing: Any) -> bool:
         return key not in self._seen and self._seen.setdefault(key, thing) is thing
@@ -173,12 +176,9 @@ class Watch:
             self._add(name, partial(space.get, name, _NOTHING), partial(setattr, owner, name))
         return bool(new)
 
-    def _now(self) -> list[Any]:
-        return [*(place.read() for place in self._places), *chain.from_iterable(self._views)]
-
     def is_unchanged(self) -> bool:
-        now = self._now()
-        same = len(now) == len(self._before) and all(map(is_, now, self._before))
+        same = hold_the_same(self._views, self._held)
+        same = same and all(map(is_, [place.read() for place in self._places], self._before))
         return same and all(place.read() == before for place, before in zip(self._states, self._bytes))
 
     def restore(self) -> list[str]:

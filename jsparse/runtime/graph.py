@@ -61,6 +61,9 @@ array: Callable[[Any], jt.Var] = _module.array
 # Whether each Var is None, or has this many floats on one axis.
 are_vectors: Callable[[int, Sequence[Any]], bool] = _module.are_vectors
 
+# Whether some plain dicts and other iterables hold just these objects, in order. Compiled models ask at every call.
+hold_the_same: Callable[[tuple[Any, ...], tuple[Any, ...]], bool] = _module.hold_the_same
+
 # The most memory in use during any kernel since the last call.
 take_peak_bytes: Callable[[], int] = _module.take_peak_bytes
 
@@ -102,6 +105,15 @@ def _executor() -> object:
     return _module.open_executor(str(registry.load_with_programs().path))
 
 
-def runnable(program: str) -> Callable[[Sequence[Any]], list[Any]]:
-    """The function that runs a Program on the active device. csrc/binding/program_call.h says what it takes."""
-    return partial(_module.execute, _module.parse_program(_executor(), program))
+class Runnable:
+    """Runs a Program on the active device. csrc/binding/program_call.h says what a call takes."""
+
+    def __init__(self, program: str, max_rows: int = 0) -> None:
+        self._program = _module.parse_program(_executor(), program, max_rows)
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        return _module.execute(self._program, inputs)
+
+    @property
+    def replays(self) -> int:
+        return _module.replays(self._program)

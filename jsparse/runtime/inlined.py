@@ -175,6 +175,11 @@ def array(values: np.ndarray) -> jt.Var:
     return jt.array(values, str(values.dtype))
 
 
+def hold_the_same(containers: tuple[Any, ...], objects: tuple[Any, ...]) -> bool:
+    held = [entry for each in containers for entry in (each.values() if type(each) is dict else each)]
+    return list(map(id, held)) == list(map(id, objects))
+
+
 def are_vectors(length: int, given: Sequence[Any]) -> bool:
     return all(
         var is None or (isinstance(var, jt.Var) and var.dtype.is_float() and var.shape == [length]) for var in given

@@ -45,7 +45,13 @@ void check_case(const Case& shape) {
   int *targets = ctx.scratch<int>(tiles * kTileRows), *steps = ctx.scratch<int>(tiles * (taps + 1));
   int* tile_sources = ctx.scratch<int>(tiles * taps * kTileRows);
   make_tiles(ctx, table_data, taps, rows, ctx.upload<int>(ranks), targets, steps, tile_sources);
-  conv<Exact>(ctx, {targets, steps, tile_sources, taps, rows}, x_data, sources, weights, epilogue, y);
+  Features<T> features{x_data, sources};
+  if (const int split = inputs / 16 * 8; transposed && split) {
+    T *first = ctx.scratch<T>(sources * split), *rest = ctx.scratch<T>(sources * (inputs - split));
+    split_columns(ctx, x_data, sources, inputs, std::vector<Part<T>>{{first, split}, {rest, inputs - split}});
+    features = {first, sources, rest, split};
+  }
+  conv<Exact>(ctx, {targets, steps, tile_sources, taps, rows}, features, weights, epilogue, y);
   weight_grad<Exact>(ctx, lists, x_data, sources, dy_data, grad);
 #else
   conv(ctx, lists, x_data, weights, epilogue, y);

@@ -41,9 +41,9 @@ void check_neighbours(Arena& ctx, const int* sites, const std::vector<Key>& keys
   }
 }
 
-// Kernel 3 and stride 2 along x.
-void check_downsample(Arena& ctx, const int* sites, const std::vector<Key>& keys, bool reach) {
-  const Packing<4> packing{kCells.low, {1, 2, 1, 1}, {2, 5, 5, 5}};
+// Kernel 3 and stride 2 along x. With few `bits` on each axis it takes a bitmap, and otherwise it sorts.
+void check_downsample(Arena& ctx, const int* sites, const std::vector<Key>& keys, bool reach, int bits) {
+  const Packing<4> packing{kCells.low, {1, 2, 1, 1}, {2, bits, bits, bits}};
   uint64_t* found = ctx.scratch<uint64_t>(keys.size() * (1 + reach));
   int* count = ctx.scratch<int>(1);
   downsample<4>(ctx, sites, keys.size(), packing, {kItems, kReach, kReach, kReach}, reach,
@@ -105,7 +105,8 @@ void check_points(int points) {
   for (int voxel = 0; voxel < n; ++voxel) EXPECT(wanted[keys[voxel]] == sizes[voxel]);
 
   for (bool option : {false, true})
-    check_neighbours(ctx, unique, keys, option), check_downsample(ctx, unique, keys, option);
+    check_neighbours(ctx, unique, keys, option), check_downsample(ctx, unique, keys, option, 5),
+        check_downsample(ctx, unique, keys, option, 12);
   check_hashes(ctx, sites, points, unique, n, inverse);
   check_items(ctx, sites, download_sites(sites, points));
 }

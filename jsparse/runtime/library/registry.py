@@ -151,4 +151,5 @@ def load_with_programs() -> Registry:
     """Unless it is shipped, this is a second library. The two share their kernels."""
     library = _load(programs=True)
     library.c.jsparse_program_text.restype = c_char_p
+    library.c.jsparse_replays.restype = c_int64
     return library

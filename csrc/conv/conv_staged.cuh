@@ -1,0 +1,144 @@
+// Convolution on the sm_80 tier, through shared memory: one block computes a tile of 128 rows by N channels.
+//
+// A stage has some groups of 64 bytes of one tap: for each, the tile's rows and then the block's columns of weights,
+// both with the swizzle of conv/packed.h. Quarters of the tile that lack the tap are neither copied nor multiplied.
+#pragma once
+
+#include "conv/conv_job.cuh"
+#include "core/stages.cuh"
+
+namespace jsparse {
+
+template <class Shape>
+__global__ void __launch_bounds__(Shape::kThreads, Shape::kResident)
+    conv_staged_kernel(const __grid_constant__ ConvJob<typename Shape::T> job) {
+  sync_dependent_launch();
+  Shape::compute(job);
+}
+
+// The warps cut the tile into RowWarps by ColumnWarps parts. `Resident` blocks have registers on a multiprocessor.
+template <class M, int N, int RowWarps, int ColumnWarps, int Groups, int Stages, int Resident>
+struct StagedConv {
+  using T = typename M::T;
+  static constexpr int kWidth = N, kResident = Resident, kThreads = 32 * RowWarps * ColumnWarps;
+  // Warps take the fragments of 16 rows in turn, so that they share the work of a tap that some quarters lack.
+  static constexpr int kFragments = 8 / RowWarps, kFragmentStep = 16 * RowWarps, kColumns = N / ColumnWarps;
+  static constexpr int kRowBytes = kTileRows * 64, kGroupBytes = kRowBytes + N * 64, kStageBytes = Groups * kGroupBytes;
+  static_assert(Stages * kStageBytes <= kTierSharedBytes && kColumns % 32 == 0 && (RowWarps == 2 || RowWarps == 4) &&
+                N * 4 % kThreads == 0);
+  using Sums = float[kFragments][1][kColumns / 8][4];
+
+  static void run(Context& ctx, const ConvJob<T>& job) {
+    launch<conv_staged_kernel<StagedConv>>(
+        ctx, {dim3(job.tiles.count() * job.column_blocks), kThreads, Stages * kStageBytes}, job);
+  }
+
+  static JS_DEVICE uint32_t place(int row, int chunk) { return row * 64 + (chunk ^ row / 2 % 4) * 16; }
+
+  // Walks the tile's taps and their groups. Four threads copy a row, whose number they fetched a tap ahead.
+  class Loader {
+   public:
+    JS_DEVICE explicit Loader(const ConvJob<T>& job) : job_(job) { fetch(); }
+
+    // Gives the quarters that the stage has.
+    JS_DEVICE int copy(uint32_t stage) {
+      if (!group_) step_ = next_step_, memcpy(sources_, next_, sizeof(next_)), ++tap_, fetch();
+      JS_UNROLL
+      for (int i = 0; i < Groups; ++i)
+        if (!i || group_ + i < job_.groups) copy_group(stage + i * kGroupBytes, group_ + i);
+      group_ = group_ + Groups < job_.groups ? group_ + Groups : 0;
+      return step_.quarters();
+    }
+
+   private:
+    static constexpr int kRowsAtOnce = kThreads / 4, kRows = ceil_div(kTileRows, kRowsAtOnce);
+
+    static JS_DEVICE int position(int i) { return threadIdx.x / 4 + i * kRowsAtOnce; }
+    static JS_DEVICE bool exists(int i) { return (i + 1) * kRowsAtOnce <= kTileRows || position(i) < kTileRows; }
+
+    JS_DEVICE void fetch() {
+      if (tap_ >= job_.tiles.taps) return;
+      next_step_ = job_.tiles.step(tile_, tap_);
+      JS_UNROLL
+      for (int i = 0; i < kRows; ++i)
+        if (exists(i)) next_[i] = job_.tiles.source(tile_, tap_, position(i));
+    }
+
+    JS_DEVICE void copy_group(uint32_t to, int group) const {
+      const int chunk = threadIdx.x % 4, c = (group * 4 + chunk) * kPerChunk<T>;
+      const auto column = job_.column(c);
+      JS_UNROLL
+      for (int i = 0; i < kRows; ++i)
+        if (exists(i) && step_.quarters() >> position(i) / 32 & 1)
+          copy_or_zero(to + place(position(0), chunk) + i * kRowsAtOnce * 64, column.at(sources_[i]),
+                       sources_[i] >= 0 && c < job_.inputs);
+      const uint4* weights = weights_ + (int64_t(step_.tap()) * job_.groups + group) * job_.group_stride();
+      JS_UNROLL
+      for (int i = 0; i < N * 4; i += kThreads)
+        copy_or_zero(to + kRowBytes + (i + threadIdx.x) * 16, weights + i, true);
+    }
+
+    const ConvJob<T>& job_;
+    const int tile_ = job_.tile();
+    const uint4* const weights_ = job_.template weights_of<N>(0) + threadIdx.x;
+    int tap_ = 0, group_ = 0, sources_[kRows], next_[kRows];
+    Tiles::Step step_, next_step_;
+  };
+
+  // Adds one group's products. `rows` and `columns` are the addresses that this lane gives for the group's first 32
+  // bytes, and those of the other 32 differ in that one bit. `used` is the step's quarters, from the warp's first.
+  static JS_DEVICE void multiply(Sums& sums, uint32_t rows, uint32_t columns, int used) {
+    uint32_t a[2][kFragments][1][4], b[2][kColumns / 8][2];
+    JS_UNROLL
+    for (int half = 0; half < 2; ++half) {
+      JS_UNROLL
+      for (int m = 0; m < kFragments; ++m) {
+        uint32_t (&words)[4] = a[half][m][0];
+        load_matrices<false>((rows ^ 32 * half) + m * kFragmentStep * 64, words[0], words[1], words[2], words[3]);
+        for (uint32_t& word : words) word = M::prepare(word);
+      }
+      JS_UNROLL
+      for (int n = 0; n < kColumns / 8; n += 2)
+        load_matrices<false>((columns ^ 32 * half) + n * 8 * 64, b[half][n][0], b[half][n][1], b[half][n + 1][0],
+                             b[half][n + 1][1]);
+    }
+    JS_UNROLL
+    for (int m = 0; m < kFragments; ++m)
+      if (used >> m * kFragmentStep / 32 & 1) M::run(sums[m], a[0][m], b[0]), M::run(sums[m], a[1][m], b[1]);
+  }
+
+  static JS_DEVICE void compute(const ConvJob<T>& job) {
+    constexpr int kMine = RowWarps == 2 ? 0b1111 : 0b101;  // the quarters of a warp's fragments, from its first
+    const int tile = job.tile(), warp = __shfl_sync(kAllLanes, threadIdx.x / 32, 0), lane = lane_id();
+    const int first_row = warp / ColumnWarps * 16, first_column = warp % ColumnWarps * kColumns;
+    const uint32_t rows = place(first_row + lane % 16, lane / 16);
+    const uint32_t columns = kRowBytes + place(first_column + lane / 16 * 8 + lane % 8, lane / 8 % 2);
+    Loader loader(job);
+    const int live = job.tiles.live(tile);
+    const int target = job.tiles.target(tile, first_row + lane / 8 % kFragments * kFragmentStep + lane % 8);
+    const int lower_target = job.tiles.target(tile, first_row + lane / 8 % kFragments * kFragmentStep + 8 + lane % 8);
+    const auto target_of = [&](int m, int half) {
+      return __shfl_sync(kAllLanes, half ? lower_target : target, 8 * m + lane / 4);
+    };
+    if (job.residual && !first_column)
+      for (int i = 0; i < 2 * kFragments; ++i) job.template prefetch_residual<N>(target_of(i / 2, i % 2));
+    Sums sums = {};
+    uint32_t queue = 0;  // four bits for the quarters of each stage under way, the oldest lowest
+    int queued = 0, group = 0;
+    for_each_stage<Stages, kStageBytes>(
+        live * ceil_div(job.groups, Groups), [&](uint32_t stage) { queue |= loader.copy(stage) << 4 * queued++; },
+        [&](uint32_t stage) {
+          const int used = queue >> first_row / 32 & kMine;
+          JS_UNROLL
+          for (int i = 0; i < Groups; ++i, stage += kGroupBytes)
+            if (used && (!i || group + i < job.groups)) multiply(sums, stage + rows, stage + columns, used);
+          queue >>= 4, --queued, group = group + Groups < job.groups ? group + Groups : 0;
+        });
+    JS_UNROLL
+    for (int m = 0; m < kFragments; ++m)
+      job.template store_rows<true>(sums[m][0], {target_of(m, 0), target_of(m, 1)},
+                                    job.column_block() * N + first_column);
+  }
+};
+
+}  // namespace jsparse

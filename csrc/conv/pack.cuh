@@ -1,0 +1,72 @@
+// Writes the form of conv/packed.h, for one layer or for several in one launch.
+#pragma once
+
+#include "conv/conv.h"
+#include "conv/packed.h"
+#include "conv/rows.cuh"
+#include "core/mma.cuh"
+
+namespace jsparse {
+
+template <class M>
+struct PackJob {
+  using T = typename M::T;
+  using A = Wide<T>;
+  Weights weights;
+  ChannelAffine affine;
+  PackedLayout layout;
+  char* packed;
+
+  // Converts chunk `i` of a tap to T. The first tap's threads also work out the scales and shifts.
+  JS_DEVICE void pack(int tap, uint32_t i) const {
+    constexpr int V = kPerChunk<T>;
+    const uint32_t columns = layout.columns, column = i / 4 % columns, group = i / 4 / columns;
+    const int input = (group * 4 + (i % 4 ^ column / 2 % 4)) * V, within = column % (4 * V);
+    const int output = column - within + within % 8 / 2 * V + within / 8 * 2 + within % 2;
+    A values[V] = {};
+    const auto read = [&](Dtype dtype) {
+      const Param typed{weights.values.data, dtype};
+      JS_UNROLL
+      for (int e = 0; e < V; ++e)
+        if (input + e < weights.inputs && output < weights.outputs)
+          values[e] = typed.get<A>(weights.index(tap, input + e, output));
+    };
+    // With the type a constant, the loads go out together.
+    weights.values.dtype == Dtype::kFloat32 ? read(Dtype::kFloat32) : read(weights.values.dtype);
+    Pack<T, V> chunk;
+    JS_UNROLL
+    for (int e = 0; e < V; ++e) chunk.at[e] = T(M::kTf32 ? A(__uint_as_float(round_to_tf32(values[e]))) : values[e]);
+    store<V>(reinterpret_cast<T*>(packed + layout.affine_bytes) + (tap * chunks_per_tap() + i) * V, chunk);
+    A* scales = reinterpret_cast<A*>(packed);
+    if (tap == 0 && i < columns && affine.is_affine())
+      affine.of_channel(lesser<int>(i, weights.outputs - 1), scales[i], scales[columns + i]);
+  }
+
+  JS_INLINE int64_t chunks_per_tap() const { return int64_t(layout.groups) * layout.columns * 4; }
+};
+
+template <class T>
+PackedLayout packed_layout(const Weights& weights) {
+  return {weights.taps, weights.inputs, weights.outputs, sizeof(T)};
+}
+
+template <class M>
+void pack_weights(Context& ctx, const PackJob<M> job) {
+  for_each(ctx, job.weights.taps, job.chunks_per_tap(), JS_LAMBDA(int tap, int64_t i) { job.pack(tap, i); });
+}
+
+constexpr int kLayersPerLaunch = 20;  // as many as fit the 4 KiB of a kernel's parameters
+
+template <class M>
+void pack_weights(Context& ctx, const Array<PackJob<M>, kLayersPerLaunch>& jobs, int count) {
+  Ragged chunks{count};
+  for (int layer = 0; layer < count; ++layer) chunks.size[layer] = jobs[layer].layout.chunks();
+  for_each(
+      ctx, chunks, JS_LAMBDA(int layer, int64_t i) {
+        const PackJob<M>& job = jobs[layer];
+        const int tap = divide(i, job.chunks_per_tap());
+        job.pack(tap, i - tap * job.chunks_per_tap());
+      });
+}
+
+}  // namespace jsparse

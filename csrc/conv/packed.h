@@ -1,0 +1,30 @@
+// Weights in the form that the GPU's convolution kernels read, with their epilogue's scales and shifts:
+//
+//   [2][columns] scales and shifts, then [tap][group][column][4 chunks of 16 bytes]
+//
+// A group is 64 bytes of input channels. Padding is zeros, and chunks have the 64-byte swizzle of core/wgmma.cuh.
+// Within each 32, columns are permuted so that the accumulators of one thread are 16 consecutive bytes of an output
+// row, and are stored without passing through shared memory. The form is the same for kernels of every width.
+#pragma once
+
+#include "core/base.h"
+
+namespace jsparse {
+
+struct PackedLayout {
+  static constexpr int kGroupBytes = 64, kColumnStep = 32;
+  static constexpr int kWidestBlock = 256;  // a kernel's last block of columns reads on, for sums that it doesn't store
+  int taps, groups, columns, affine_bytes;
+
+  PackedLayout() = default;
+  PackedLayout(int taps, int inputs, int outputs, int value_bytes)
+      : taps(taps),
+        groups(ceil_div(int64_t(inputs) * value_bytes, kGroupBytes)),
+        columns(round_up(outputs, kColumnStep)),
+        affine_bytes(2 * columns * greater<int>(value_bytes, sizeof(float))) {}
+
+  int64_t chunks() const { return int64_t(taps) * groups * columns * 4; }
+  int64_t bytes() const { return affine_bytes + 16 * chunks() + kWidestBlock * kGroupBytes; }
+};
+
+}  // namespace jsparse

@@ -1,0 +1,134 @@
+// The order in which the host queues a Program's steps, their lanes, and when each value is released.
+#pragma once
+
+#include "program/lanes.h"
+#include "program/program.h"
+
+namespace jsparse::program {
+
+using Steps = std::vector<const Step*>;
+
+struct Task {
+  enum Kind {
+    kRun,
+    kBeginSearch,  // of a "derive", whose kRun then waits for the count
+    kLookup,       // builds the hash table that a "map" searches
+    kFork,
+    kJoin
+  };
+
+  Kind kind;
+  const Step* step = nullptr;
+  Lane lane = kMain;
+  std::vector<int> last_uses = {};  // the values that nothing needs after it
+};
+
+class Schedule {
+ public:
+  std::vector<Task> tasks;
+  std::vector<bool> planned;  // for each value, whether it is a map that a convolution walks
+
+  // The `kept` values are never released. Without `overlap` the steps run in turn.
+  Schedule(const Program& program, const Steps& steps, const std::vector<int>& kept, bool overlap)
+      : planned(program.value_count) {
+    const auto fork = overlap ? std::find_if(steps.begin(), steps.end(), is_geometry) : steps.end();
+    for (auto step = steps.begin(); step != fork; ++step) add_late(*step, overlap);
+    for (const Step* step : add_geometry(program, {fork, steps.end()})) add_late(step, overlap);
+
+    std::vector<int> last_use(program.value_count, -1);
+    for (size_t i = 0; i < tasks.size(); ++i) {
+      const Step* step = tasks[i].step;
+      if (!step) continue;
+      for (int value : step->reads()) last_use[value] = i;
+      std::fill_n(last_use.begin() + step->first_result, step->results, i);
+      if (step->name == "conv" && step->over >= 0) planned[step->over] = true;
+    }
+    for (int value : kept) last_use[value] = -1;
+    for (int value = 0; value < program.value_count; ++value)
+      if (last_use[value] >= 0) tasks[last_use[value]].last_uses.push_back(value);
+  }
+
+ private:
+  static constexpr int kStepsPerWait = 4;  // their results are held until the join
+
+  static bool is_geometry(const Step* step) {
+    return step->action == Action::kDerive || step->action == Action::kMap || step->action == Action::kInverse;
+  }
+
+  void add_late(const Step* step, bool overlap) {
+    tasks.push_back({Task::kRun, step, overlap && step->name == "conv_weight_grad" ? kWeightGradients : kMain});
+  }
+
+  // Puts the geometry that depends on no features on lanes of its own. While each search for sites is under way, the
+  // host queues the maps that are possible by then, and a few layers. Gives the steps that are left.
+  Steps add_geometry(const Program& program, const Steps& steps) {
+    constexpr int kAfterFeatures = INT32_MAX;
+    std::vector<int> stage(program.value_count);  // how many searches must have ended before a value is there
+    Steps searches, others;
+    std::vector<Steps> maps(1);  // by stage
+    for (const Step* step : steps) {
+      int needs = is_geometry(step) ? 0 : kAfterFeatures;
+      for (int value : step->reads()) needs = greater(needs, stage[value]);
+      if (needs == kAfterFeatures)
+        others.push_back(step);
+      else if (step->action == Action::kDerive)
+        searches.push_back(step), maps.emplace_back(), needs = searches.size();
+      else
+        maps[needs].push_back(step);
+      std::fill_n(stage.begin() + step->first_result, step->results, needs);
+    }
+    if (others.size() == steps.size()) return others;
+
+    tasks.push_back({Task::kFork});
+    std::vector<bool> has_lookup(program.value_count);
+    auto next = others.begin();
+    for (size_t ended = 0, turn = 0; ended < maps.size(); ++ended) {
+      if (ended < searches.size()) tasks.push_back({Task::kBeginSearch, searches[ended], kSearches});
+      for (const Step* map : maps[ended]) {
+        const Lane lane = Lane(kFirstForMaps + turn++ % (kLastForMaps + 1 - kFirstForMaps));
+        for (int sites : map->action == Action::kMap ? map->arguments[0].values : std::vector<int>())
+          if (!has_lookup[sites]) has_lookup[sites] = true, tasks.push_back({Task::kLookup, map, lane});
+        tasks.push_back({Task::kRun, map, lane});
+      }
+      const auto is_possible = [&](const Step* step) {
+        for (int value : step->reads())
+          if (stage[value] != kAfterFeatures && size_t(stage[value]) > ended) return false;
+        return step->action == Action::kCall || step->action == Action::kReshape;
+      };
+      for (int count = 0; count < kStepsPerWait && next != others.end() && is_possible(*next); ++count)
+        tasks.push_back({Task::kRun, *next++});
+      if (ended < searches.size()) tasks.push_back({Task::kRun, searches[ended], kSearches});
+    }
+    tasks.push_back({Task::kJoin});
+    return {next, others.end()};
+  }
+};
+
+// Drops each "join" of two arrays that only convolutions read, and has those read both.
+inline Program without_joins(Program program) {
+  std::vector<int> other_uses(program.value_count);
+  for (const Port& output : program.outputs) ++other_uses[output.value];
+  const auto takes_two = [](const Step& step) {
+    return step.name == "conv" && step["x"].values.size() == 1 && step["rest"].values.empty();
+  };
+  for (const Step& step : program.steps) {
+    for (int value : step.reads()) ++other_uses[value];
+    if (takes_two(step)) --other_uses[step["x"].values[0]];
+  }
+  std::map<int, std::vector<int>> parts;
+  std::vector<Step> left;
+  for (Step& step : program.steps) {
+    if (step.name == "join" && step.results == 1 && step["parts"].values.size() == 2 &&
+        !other_uses[step.first_result]) {
+      parts[step.first_result] = step["parts"].values;
+      continue;
+    }
+    if (const auto found = takes_two(step) ? parts.find(step["x"].values[0]) : parts.end(); found != parts.end())
+      step["x"].values = {found->second[0]}, step["rest"].values = {found->second[1]};
+    left.push_back(std::move(step));
+  }
+  program.steps = std::move(left);
+  return program;
+}
+
+}  // namespace jsparse::program
