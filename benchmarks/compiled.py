@@ -128,6 +128,16 @@ def train(label: str, model: nn.Module, x: Callable[[], SparseTensor], rounds: i
     print(f"{label}, training: {times}. A first step takes {first - later:.2f} s more", flush=True)
 
 
+def calibrated(model: nn.Module, x: Callable[[], SparseTensor]) -> nn.Module:
+    """With the statistics that norms start with, a chain without residuals would fade below the range of float16."""
+    for layer in model.modules():
+        if isinstance(layer, spnn.BatchNorm):
+            layer.momentum = 1.0
+    with jt.no_grad():
+        model(x())
+    return model
+
+
 def values_of(result: SparseTensor | jt.Var) -> jt.Var:
     return result.values if isinstance(result, SparseTensor) else result
 
@@ -149,7 +159,7 @@ def main() -> None:
         for workload in args.workloads:
             x, path = fresh_tensors(workload), Path(folder, "model")
             if workload == "front":
-                infer("front, SECOND's encoder", second_encoder(), x, args.rounds, path)
+                infer("front, SECOND's encoder", calibrated(second_encoder(), x), x, args.rounds, path)
                 continue
             for name, body in BODIES.items():
                 model = Segmenter(body())

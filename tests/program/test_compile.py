@@ -25,14 +25,14 @@ pytestmark = needs_direct_binding
 @pytest.fixture
 def programs(monkeypatch):
     """The operations of each Program that is made."""
-    made, original = [], graph.runnable
+    made, original = [], graph.Runnable
 
-    def runnable(text):
+    def runnable(text, *options):
         if (program := json.loads(text))["outputs"]:
             made.append([step["op"] for step in program["steps"]])
-        return original(text)
+        return original(text, *options)
 
-    monkeypatch.setattr(graph, "runnable", runnable)
+    monkeypatch.setattr(graph, "Runnable", runnable)
     return made
 
 
