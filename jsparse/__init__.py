@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from jsparse.nn.functional.cat import cat
     from jsparse.nn.functional.sites import broadcast, crop, prune, serialize
     from jsparse.point_tensor import PointTensor
+    from jsparse.program.compiled import checkpoint
     from jsparse.program.compiled import compile as compile
     from jsparse.program.exporting import export
     from jsparse.program.summary import summary
@@ -43,6 +44,7 @@ __all__ = [
     "autocast",
     "backend",
     "precision",
+    "checkpoint",
     "export",
     "summary",
 ]  # `compile` is left out, or `import *` would hide Python's own
@@ -62,6 +64,7 @@ _EXPORTS = {
     "backend": "runtime.scopes",
     "precision": "runtime.scopes",
     "compile": "program.compiled",
+    "checkpoint": "program.compiled",
     "export": "program.exporting",
     "summary": "program.summary",
 }

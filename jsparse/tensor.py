@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from typing import Any, NoReturn
 
@@ -23,6 +23,7 @@ from jsparse.ops.sites import check_items, check_shape
 from jsparse.runtime import scopes
 from jsparse.runtime.arguments import dimensions, integers, voxel_sizes
 from jsparse.runtime.arrays import Array, as_array, cast, in_loader_worker, to_numpy, to_var
+from jsparse.tensor_methods import TensorMethods
 import jittor as jt
 
 _first_read = threading.RLock()  # threads that read a tensor at once must get one Var
@@ -55,7 +56,7 @@ class Lineage(dict):
         return self[key]
 
 
-class SparseTensor:
+class SparseTensor(TensorMethods):
     """Values `[N, C]` of any dtype at the sites `indices`, int32 `[N, 4]`: batch, x, y, z.
 
     Both may be Vars or NumPy arrays; arrays stay on the host until they are read. 1-D values become `[N, 1]`,
@@ -279,8 +280,11 @@ class SparseTensor:
 
     def split(self) -> list[SparseTensor]:
         """One tensor for each item, as item 0 and with its rows in their order. This costs a sync."""
+        return self._items(range(self.batch_size))
+
+    def _items(self, chosen: Sequence[int]) -> list[SparseTensor]:
         coords, backend = self.coords, backends.select()
-        order, parts = combine.split_items(coords, backend)
+        order, parts = combine.split_items(coords, chosen, backend)
         values = self._checked_values()
         values = values if order is None else backend.take(values, order)
         return [

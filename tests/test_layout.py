@@ -15,7 +15,7 @@ LAYERS = [
     ("nn.modules",),
     ("nn.functional", "nn.utils"),
     ("linalg", "utils"),
-    ("point_tensor", "tensor"),
+    ("point_tensor", "tensor", "tensor_methods"),
     ("coords", "operands"),
     ("backends",),
     ("ops",),

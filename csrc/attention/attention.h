@@ -1,8 +1,11 @@
-// Softmax attention within patches of consecutive rows. Rows are in curve order, and item b has the rows
-// starts[b] to starts[b + 1].
+// Softmax attention within groups of rows: what the kernels of both devices share.
 //
-// An item is cut into patches of `patch` rows. The queries of a last, shorter patch see the item's last `patch` rows,
-// as in Point Transformer V3. Nothing of the size rows * patch is stored: the gradient recomputes the probabilities.
+// Queries and keys each have an order, in which every group is a run of positions. A group is cut into patches, and the
+// queries of a patch see its keys. Those of a last, shorter patch see the group's last `patch` keys, as in Point
+// Transformer V3. Nothing of the size queries * keys is stored: the gradients recompute the probabilities.
+//
+// A task owns a tile of queries and walks their keys, or for the gradients of keys and values the other way round. So
+// each result has one writer. Tiles start at their patch, so a group's bits don't depend on the other groups.
 #pragma once
 
 #include "core/numbers.h"
@@ -10,137 +13,104 @@
 
 namespace jsparse {
 
-// One head's query, key or value, widened.
-template <class A, int D>
-struct Head {
-  A at[D] = {};
+constexpr int kMaxHeadSize = 256, kNoPatches = INT32_MAX;
 
-  template <class T>
-  static JS_DEVICE Head of(const T* from) {
-    constexpr int V = D % 8 ? 1 : 8;
-    Head head;
-    JS_UNROLL
-    for (int c = 0; c < D; c += V) {
-      const Pack<T, V> pack = load<V>(from + c);
-      JS_UNROLL
-      for (int e = 0; e < V; ++e) head.at[c + e] = pack.wide(e);
-    }
-    return head;
-  }
+// An array [rows][heads][size], which may be some columns of a wider one.
+template <class T>
+struct Heads {
+  T* data;
+  int64_t row_stride;
+  int head_stride;
 
-  JS_DEVICE A dot(const Head& other) const {
-    A sum = 0;
-#ifndef __CUDACC__
-#pragma omp simd reduction(+ : sum)
-#endif
-    for (int c = 0; c < D; ++c) sum += at[c] * other.at[c];
-    return sum;
-  }
-
-  // this = this * keep + other * weight
-  JS_DEVICE void add(const Head& other, A weight, A keep = 1) {
-    JS_LANES
-    for (int c = 0; c < D; ++c) at[c] = at[c] * keep + other.at[c] * weight;
-  }
-
-  template <class T>
-  JS_DEVICE void write(T* to, A factor) const {
-    for (int c = 0; c < D; ++c) to[c] = T(at[c] * factor);
-  }
+  JS_INLINE T* at(int row, int head) const { return data + row * row_stride + head * head_stride; }
 };
 
-template <int D, class T>
+// The queries, or the keys. Group g has the positions from start(g) to start(g + 1).
+struct Side {
+  int rows;
+  const int *order, *starts;  // without them, rows are in order, and each group has `length`
+  int length;
+
+  JS_INLINE int row(int position) const { return order ? order[position] : position; }
+  JS_INLINE int start(int group) const { return starts ? starts[group] : group * length; }
+};
+
+template <class T>
 struct Attention {
   using A = Wide<T>;
-  using Vector = Head<A, D>;
-  const T* qkv;  // [rows][3][heads][D], aligned to 32 bytes
-  int64_t rows;
-  const int* starts;
-  int items, heads, patch;
+  Side queries, keys;
+  int groups, patch;  // with patches, both sides are the same
+  int heads, size;
   A scale;
-  A* log_sum_exp;  // [rows][heads]: the log of each softmax's denominator
+  Heads<const T> q, k, v;
+  Heads<T> y;
+  A* log_sum_exp;  // [positions][heads]: the logarithm, to base 2, of each softmax's denominator
+  Heads<const T> dy;
+  Heads<T> dq, dk, dv;
 
-  struct Range {
-    int64_t begin, end;
-  };
-
-  JS_DEVICE int64_t place(int64_t row, int part, int head) const { return ((row * 3 + part) * heads + head) * D; }
-  JS_DEVICE Vector read(int64_t row, int part, int head) const { return Vector::of(qkv + place(row, part, head)); }
-
-  JS_DEVICE Range item_of(int64_t row) const {
-    const int item = first_where(items, [&](int64_t b) { return starts[b + 1] > row; });
-    return {starts[item], starts[item + 1]};
-  }
-
-  JS_DEVICE Range keys_of(int64_t row) const {
-    const Range item = item_of(row);
-    const int64_t end = lesser(item.end, row - (row - item.begin) % patch + patch);
-    return {greater(item.begin, end - patch), end};
-  }
-
-  JS_DEVICE Range queries_of(int64_t row) const {
-    const Range item = item_of(row);
-    const int64_t begin = row - (row - item.begin) % patch;
-    return {begin, row >= item.end - patch ? item.end : begin + patch};
-  }
+  // Takes a product of a query and a key to an exponent of 2.
+  JS_INLINE A factor() const { return scale * A(1.4426950408889634); }
 };
 
-// Fills job.log_sum_exp, and y[rows][heads][D].
-template <int D, class T>
-void attend(Context& ctx, Attention<D, T> job, T* y) {
-  using A = Wide<T>;
-  for_each(
-      ctx, job.heads, job.rows, JS_LAMBDA(int head, int64_t row) {
-        const auto keys = job.keys_of(row);
-        const Head<A, D> query = job.read(row, 0, head);
-        Head<A, D> sum;
-        A top = -INFINITY, total = 0;
-        for (int64_t other = keys.begin; other < keys.end; ++other) {
-          const A score = query.dot(job.read(other, 1, head)) * job.scale, smaller = std::exp(-std::abs(score - top));
-          const A keep = score > top ? smaller : 1, weight = score > top ? 1 : smaller;
-          sum.add(job.read(other, 2, head), weight, keep);
-          total = total * keep + weight, top = greater(top, score);
-        }
-        sum.write(y + (row * job.heads + head) * D, 1 / total);
-        job.log_sum_exp[row * job.heads + head] = top + std::log(total);
-      });
+// The positions from `begin` to `end` on one side, all of which meet those from `first` to `last` on the other.
+struct alignas(16) AttentionTile {
+  int begin, end, first, last;
+};
+
+enum class Owner { kQueries, kKeys };
+
+// Tile `index` of a group of n rows in patches, counted from the group's start. Past its last tile they are empty.
+JS_INLINE AttentionTile tile_of_patches(int n, int patch, int height, Owner owner, int64_t index) {
+  // Keys are in three runs: those that only their own patch sees, those that the short one sees too, and its own.
+  const int short_patch = n / patch * patch, shared = owner == Owner::kKeys && short_patch ? n - patch : short_patch;
+  const int edges[] = {0, shared, short_patch, n}, per_patch = ceil_div(patch, height);
+  for (int run = 0; run < 3; ++run) {
+    const int length = edges[run + 1] - edges[run];
+    if (const int64_t count = int64_t(length / patch) * per_patch + ceil_div(length % patch, height); index >= count) {
+      index -= count;
+      continue;
+    }
+    const int begin = edges[run] + index / per_patch * patch + index % per_patch * height, home = begin / patch * patch;
+    const int last = run ? n : home + patch, end = lesser(lesser(begin + height, last), edges[run + 1]);
+    return {begin, end, owner == Owner::kQueries ? greater(0, last - patch) : home, last};
+  }
+  return {};
 }
 
-// With p a probability, its score has the gradient p * (dy . value - dy . y).
-template <int D, class T>
-void attention_grad(Context& ctx, Attention<D, T> job, const T* y, const T* dy, T* dqkv) {
-  using A = Wide<T>;
-  using Vector = Head<A, D>;
-  A* baselines = ctx.scratch<A>(job.rows * job.heads);
+struct AttentionTiles {
+  const AttentionTile* at;
+  int64_t count;
+};
+
+// Cuts one side into tiles of up to `height` rows. The sizes of the groups are known only on the device, so each group
+// gets a few more places than its rows can need, and those stay empty.
+template <class T>
+AttentionTiles plan_tiles(Context& ctx, const Attention<T>& job, Owner owner, int height) {
+  const Side own = owner == Owner::kQueries ? job.queries : job.keys;
+  const Side other = owner == Owner::kQueries ? job.keys : job.queries;
+  const bool whole = job.patch >= own.rows;
+  const int groups = job.groups, patch = whole ? height : job.patch, per_patch = ceil_div(patch, height);
+  const int spare = whole ? 1 : 4;  // one for rounding down here, and one for rounding up each run
+  const int64_t count = int64_t(own.rows) * per_patch / patch + int64_t(groups) * spare;
+  AttentionTile* tiles = ctx.scratch<AttentionTile>(count);
   for_each(
-      ctx, job.heads, job.rows, JS_LAMBDA(int head, int64_t row) {
-        const auto keys = job.keys_of(row);
-        const int64_t at = row * job.heads + head;
-        const Vector query = job.read(row, 0, head), grad = Vector::of(dy + at * D);
-        const A baseline = baselines[at] = grad.dot(Vector::of(y + at * D)), total = job.log_sum_exp[at];
-        Vector dquery;
-        for (int64_t other = keys.begin; other < keys.end; ++other) {
-          const Vector key = job.read(other, 1, head);
-          const A probability = std::exp(query.dot(key) * job.scale - total);
-          dquery.add(key, probability * (grad.dot(job.read(other, 2, head)) - baseline));
+      ctx, count, JS_LAMBDA(int64_t place) {
+        const auto first_place = [&](int64_t group) {
+          return int64_t(own.start(group)) * per_patch / patch + group * spare;
+        };
+        const int group = first_where(groups - 1, [&](int64_t g) { return first_place(g + 1) > place; });
+        const int begin = own.start(group), n = own.start(group + 1) - begin;
+        const int64_t index = place - first_place(group);
+        if (whole) {
+          const int skipped = lesser<int64_t>(index * height, n);
+          tiles[place] = {begin + skipped, begin + lesser(skipped + height, n), other.start(group),
+                          other.start(group + 1)};
+        } else {
+          const AttentionTile tile = tile_of_patches(n, patch, height, owner, index);
+          tiles[place] = {begin + tile.begin, begin + tile.end, begin + tile.first, begin + tile.last};
         }
-        dquery.write(dqkv + job.place(row, 0, head), job.scale);
       });
-  for_each(
-      ctx, job.heads, job.rows, JS_LAMBDA(int head, int64_t row) {
-        const auto queries = job.queries_of(row);
-        const Vector key = job.read(row, 1, head), value = job.read(row, 2, head);
-        Vector dkey, dvalue;
-        for (int64_t other = queries.begin; other < queries.end; ++other) {
-          const int64_t at = other * job.heads + head;
-          const Vector query = job.read(other, 0, head), grad = Vector::of(dy + at * D);
-          const A probability = std::exp(query.dot(key) * job.scale - job.log_sum_exp[at]);
-          dvalue.add(grad, probability);
-          dkey.add(query, probability * (grad.dot(value) - baselines[at]));
-        }
-        dkey.write(dqkv + job.place(row, 1, head), job.scale);
-        dvalue.write(dqkv + job.place(row, 2, head), 1);
-      });
+  return {tiles, count};
 }
 
 }  // namespace jsparse

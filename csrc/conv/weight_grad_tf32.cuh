@@ -75,7 +75,7 @@ struct Tf32WeightGrad {
         }
         wgmma_batch(sums[0], [&] {
           JS_UNROLL
-          for (int i = 0; i < kBatch; ++i) wgmma_tf32(sums[0], a[i], b + 2 * (batch + i));
+          for (int i = 0; i < kBatch; ++i) wgmma<float, false>(sums[0], a[i], b + 2 * (batch + i));
         });
       }
       ring.release_own();

@@ -24,8 +24,9 @@ constexpr int kLanes = kVectorBytes / sizeof(T);
 
 // c[r][0 .. Vectors * lanes) += sum over k < depth of a[r][k * AStep] * b[k][...], for r < Rows.
 // Rows of `b` are contiguous and Vectors wide. The sums stay in registers, and each is added up in the order of k.
-template <class T, int Rows, int Vectors, int AStep = 1>
-JS_INLINE void multiply(const T* const (&a)[Rows], const T* b, int depth, T* const (&c)[Rows]) {
+// Without `Adds`, c becomes `factor` times the sums.
+template <class T, int Rows, int Vectors, int AStep = 1, bool Adds = true>
+JS_INLINE void multiply(const T* const (&a)[Rows], const T* b, int depth, T* const (&c)[Rows], T factor = 1) {
   typedef T Vector __attribute__((vector_size(kVectorBytes), aligned(sizeof(T)), may_alias));
   Vector sums[Rows][Vectors];
 #pragma GCC unroll 32
@@ -43,8 +44,10 @@ JS_INLINE void multiply(const T* const (&a)[Rows], const T* b, int depth, T* con
     }
   }
 #pragma GCC unroll 32
-  for (int i = 0; i < Rows * Vectors; ++i)
-    reinterpret_cast<Vector*>(c[i / Vectors])[i % Vectors] += sums[i / Vectors][i % Vectors];
+  for (int i = 0; i < Rows * Vectors; ++i) {
+    Vector* to = reinterpret_cast<Vector*>(c[i / Vectors]) + i % Vectors;
+    *to = Adds ? *to + sums[i / Vectors][i % Vectors] : sums[i / Vectors][i % Vectors] * factor;
+  }
 }
 
 // Output channels are cut into equal panels of a few vectors.

@@ -19,6 +19,21 @@ JS_DEVICE uint32_t round_to_tf32(float value) {
   return bits;
 }
 
+// Two 16-bit values as one word of an operand.
+template <class T>
+JS_DEVICE uint32_t word_of(float low, float high) {
+  if constexpr (std::is_same_v<T, __half>)
+    return same_bits<uint32_t>(__floats2half2_rn(low, high));
+  else
+    return same_bits<uint32_t>(__floats2bfloat162_rn(low, high));
+}
+
+// One instruction, which flushes a subnormal result to zero.
+JS_DEVICE float power_of_two(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+
 // Products of T. `Exact` keeps float32 off the tensor cores. Types that the tier has no instruction for use plain
 // multiply-adds on the same register layout.
 template <class T_, bool Exact>
@@ -54,12 +69,12 @@ struct Mma {
     }
   }
 
- private:
 #define JS_MMA(shape_and_types)                                                                        \
   asm("mma.sync.aligned." shape_and_types ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
       : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                 \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
+  // One product, for the types that have kTensor.
   static JS_DEVICE void tensor(Acc (&d)[4], const Word (&a)[4], const Word (&b)[2]) {
     if constexpr (kTf32) {
       JS_MMA("m16n8k8.row.col.f32.tf32.tf32");
@@ -77,6 +92,7 @@ struct Mma {
   }
 #undef JS_MMA
 
+ private:
   static JS_DEVICE Pack<T, kPerWord> fetch(Word word, int lane) {
     word = __shfl_sync(kAllLanes, word, lane);
     Pack<T, kPerWord> values;

@@ -9,10 +9,17 @@
 
 namespace jsparse {
 
-// Copies 16 bytes, or writes 16 zero bytes without reading `from`.
+// Copies 16 or 8 bytes, or writes zeros without reading `from`.
+template <int Bytes = 16>
 JS_DEVICE void copy_or_zero(uint32_t to, const void* from, bool exists) {
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
+  if constexpr (Bytes == 16)
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(exists ? 16 : 0) : "memory");
+  else
+    asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(to), "l"(from), "r"(exists ? 8 : 0) : "memory");
 }
+
+// Lets `wgmma` and bulk copies see the writes to shared memory that this thread has waited for.
+JS_DEVICE void fence_for_wgmma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
 
 // Closes a group of this thread's copies, and waits until no more than `Open` groups are under way.
 template <int Open>
@@ -46,7 +53,7 @@ class Pipeline {
       asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(base_ + Stages * StageBytes + 8 * threadIdx.x),
                    "r"(threadIdx.x % 2 ? consumers : arrivals)
                    : "memory");
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    fence_for_wgmma();
     __syncthreads();
   }
 
@@ -91,7 +98,7 @@ class Pipeline {
   // Consumer: waits for the next filled stage and returns its address.
   JS_DEVICE uint32_t front() const {
     wait(full(), phase_);
-    asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
+    fence_for_wgmma();
     return address();
   }
 

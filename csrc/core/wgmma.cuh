@@ -48,26 +48,31 @@ JS_DEVICE uint64_t matrix_descriptor(uint32_t address, uint32_t panel_bytes = 16
                : JS_SUMS_##N                                                                                     \
                : __VA_ARGS__)
 
-#define JS_WGMMA_SHARED(N, operands)                                          \
-  template <class T, bool Transposed>                                         \
-  JS_DEVICE void wgmma(float (&d)[N / 8][4], uint64_t a, uint64_t b) {        \
-    constexpr bool kHalf = std::is_same_v<T, __half>;                         \
-    static_assert(sizeof(T) == 2 || !Transposed, "TF32 can't be transposed"); \
-    if constexpr (sizeof(T) == 4)                                             \
-      JS_WGMMA(N, "k8.f32.tf32.tf32", operands, ";", "l"(a), "l"(b));         \
-    else if constexpr (kHalf && Transposed)                                   \
-      JS_WGMMA(N, "k16.f32.f16.f16", operands, ", 1, 1;", "l"(a), "l"(b));    \
-    else if constexpr (kHalf)                                                 \
-      JS_WGMMA(N, "k16.f32.f16.f16", operands, ", 0, 0;", "l"(a), "l"(b));    \
-    else if constexpr (Transposed)                                            \
-      JS_WGMMA(N, "k16.f32.bf16.bf16", operands, ", 1, 1;", "l"(a), "l"(b));  \
-    else                                                                      \
-      JS_WGMMA(N, "k16.f32.bf16.bf16", operands, ", 0, 0;", "l"(a), "l"(b));  \
+// `same` and `turned` are the options for operands as they lie, and transposed.
+#define JS_WGMMA_OF_TYPE(N, operands, same, turned, ...)                    \
+  constexpr bool kHalf = std::is_same_v<T, __half>;                         \
+  static_assert(sizeof(T) == 2 || !Transposed, "TF32 can't be transposed"); \
+  if constexpr (sizeof(T) == 4)                                             \
+    JS_WGMMA(N, "k8.f32.tf32.tf32", operands, ";", __VA_ARGS__);            \
+  else if constexpr (kHalf && Transposed)                                   \
+    JS_WGMMA(N, "k16.f32.f16.f16", operands, turned, __VA_ARGS__);          \
+  else if constexpr (kHalf)                                                 \
+    JS_WGMMA(N, "k16.f32.f16.f16", operands, same, __VA_ARGS__);            \
+  else if constexpr (Transposed)                                            \
+    JS_WGMMA(N, "k16.f32.bf16.bf16", operands, turned, __VA_ARGS__);        \
+  else                                                                      \
+    JS_WGMMA(N, "k16.f32.bf16.bf16", operands, same, __VA_ARGS__)
+
+#define JS_WGMMA_SHARED(N, operands)                                     \
+  template <class T, bool Transposed>                                    \
+  JS_DEVICE void wgmma(float (&d)[N / 8][4], uint64_t a, uint64_t b) {   \
+    JS_WGMMA_OF_TYPE(N, operands, ", 0, 0;", ", 1, 1;", "l"(a), "l"(b)); \
   }
 
-#define JS_WGMMA_REGISTERS(N, operands)                                                                 \
-  JS_DEVICE void wgmma_tf32(float (&d)[N / 8][4], const uint32_t (&a)[4], uint64_t b) {                 \
-    JS_WGMMA(N, "k8.f32.tf32.tf32", operands, ";", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)); \
+#define JS_WGMMA_REGISTERS(N, operands)                                                                \
+  template <class T, bool Transposed>                                                                  \
+  JS_DEVICE void wgmma(float (&d)[N / 8][4], const uint32_t (&a)[4], uint64_t b) {                     \
+    JS_WGMMA_OF_TYPE(N, operands, ", 0;", ", 1;", "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b)); \
   }
 
 // Rows of A and B in memory run along the inner dimension, or across it if `Transposed`.
@@ -79,6 +84,7 @@ JS_WGMMA_SHARED(192, "%96, %97")
 JS_WGMMA_SHARED(256, "%128, %129")
 
 // A is in registers, laid out as in core/mma.cuh.
+JS_WGMMA_REGISTERS(32, "{%16,%17,%18,%19}, %20")
 JS_WGMMA_REGISTERS(64, "{%32,%33,%34,%35}, %36")
 JS_WGMMA_REGISTERS(96, "{%48,%49,%50,%51}, %52")
 JS_WGMMA_REGISTERS(128, "{%64,%65,%66,%67}, %68")

@@ -158,7 +158,7 @@ class Executor {
   }
 
   void hold(const Value& value) {
-    held_.insert(held_.end(), {value.tensor.block, value.sites, value.map, value.points});
+    held_.insert(held_.end(), {value.tensor.block, value.sites, value.map, value.points, value.runs});
   }
 
   // What another lane has made may not be written yet.

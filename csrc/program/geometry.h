@@ -240,13 +240,34 @@ class Sites {
     return slots_;
   }
 
-  // The rows by item, and within each along a curve that takes the axes in this `order`.
-  RowMap along_curve(const Device& device, const Numbers& order, bool hilbert) {
+  // The rows by item, and within each along a curve that takes the axes in this `order`. With a `depth`, that covers
+  // 2^depth cells from the origin.
+  RowMap along_curve(const Device& device, const Numbers& order, bool hilbert, const Numbers& depth) {
+    if (!depth.empty()) {
+      check_depth(device, depth[0]);
+      return {run(device, "curve_order", {indices, items, stride, order, depth, hilbert, true})[0], indices.rows()};
+    }
     const int64_t cells = greater<int64_t>(box(device).span(stride), 1), levels = bit_width(cells - 1);
     if (levels > KeyLayout::kBits / axes())
       JS_REFUSE("the sites span %lld cells, and a curve covers %lld per axis", (long long)cells,
                 1LL << KeyLayout::kBits / axes());
     return {run(device, "curve_order", {indices, items, stride, order, levels, hilbert})[0], indices.rows()};
+  }
+
+  // The rows in each cell of a grid whose cells are `size` steps wide, and begin `shift` steps before the origin. This
+  // waits once.
+  Groups by_window(const Device& device, const Numbers& size, const Numbers& shift) {
+    if (!indices.rows()) return by_item(device);
+    Box around = box(device);
+    Numbers step;
+    for (int axis = 0; axis < axes(); ++axis) {
+      const int64_t width = step.emplace_back(size[axis] * stride[axis]);
+      int64_t& low = around.low[axis + 1];
+      low -= ((low + shift[axis] % size[axis] * stride[axis]) % width + width) % width;
+    }
+    const KeyLayout keys(around, step);
+    const Buffers groups = run(device, "group_points", {indices, keys.low, keys.step, keys.bits});
+    return {groups[3].viewed({indices.rows(), 1}), groups[1], groups[2], downloaded(device, groups[0], 1)[0]};
   }
 
   const Groups& by_item(const Device& device) {
@@ -288,6 +309,22 @@ class Sites {
     if (!measured_ && box_.span(stride) - 1 > kLooseCells)
       box_ = Survey(device, indices, Numbers(axes(), 1), false).box, measured_ = true;
     return box_;
+  }
+
+  void check_depth(const Device& device, int64_t depth) {
+    if (depth > KeyLayout::kBits / axes()) JS_REFUSE("a curve has a depth of up to %d", KeyLayout::kBits / axes());
+    const auto fits = [&] {
+      bool inside = true;
+      for (int axis = 0; axis < axes(); ++axis)
+        inside = inside && box_.low[axis + 1] >= 0 && box_.high[axis + 1] / stride[axis] >> depth == 0;
+      return inside || !indices.rows();
+    };
+    if (!fits()) box_ = Survey(device, indices, Numbers(axes(), 1), false).box, measured_ = true;
+    if (!fits())
+      JS_REFUSE(
+          "a curve of depth %lld covers the cells from 0 to %lld, and the sites at stride (%s) reach from (%s) to (%s)",
+          (long long)depth, (1LL << depth) - 1, listed(stride).c_str(), listed(box_.low, 1).c_str(),
+          listed(box_.high, 1).c_str());
   }
 
   Box box_;

@@ -121,7 +121,7 @@ JSPARSE_API jsparse_status jsparse_execute(const jsparse_program* program, const
     for (int i = 0; i < input_count; ++i) {
       if (inputs[i].batch_size < 0) JS_REFUSE("a batch size can't be negative, got %d", inputs[i].batch_size);
       Value* owned = static_cast<Value*>(inputs[i].owner);
-      if (owned && !owned->tensor.dtype && !owned->sites && !owned->map && !owned->points)
+      if (owned && !owned->tensor.dtype && !owned->sites && !owned->map && !owned->points && !owned->runs)
         JS_REFUSE("the input %d was spent by an earlier call", i);
       values.push_back(!owned            ? caller_value(inputs[i], steps.inputs[i].name)
                        : inputs[i].spend ? std::exchange(*owned, {})

@@ -33,8 +33,8 @@ class Padding {
 
  private:
   static constexpr std::string_view kRowwise =
-      " activate affine cast combine compare conv depthwise divide floor gate join norm pool power row_norm split"
-      " take_rows to_floats ";
+      " activate affine cast combine compare conv depthwise divide floor gate gather_taps join norm pool power"
+      " row_norm scatter_taps split take_rows to_floats ";
   static constexpr std::string_view kPerSource = " x rest ",
                                     kPerTarget = " divisor dy other parts residual signs whole z ";
 

@@ -25,6 +25,7 @@ enum class Action {
   kMap,
   kInverse,
   kCurve,
+  kWindows,
   kIndices
 };
 
@@ -54,7 +55,8 @@ inline const std::vector<Builtin>& builtins() {
       {"match", 1, {{"of", kValue}, {"centres", kValue}}},
       {"map", 1, {{"of", kValue}, {"size", kNumbers}, {"first", kNumbers}, {"spacing", kNumbers}, {"centres", kValue}}},
       {"inverse", 1, {{"of", kValue}}},
-      {"curve", 1, {{"of", kValue}, {"axes", kNumbers}, {"hilbert", kNumbers}}},
+      {"curve", 1, {{"of", kValue}, {"axes", kNumbers}, {"hilbert", kNumbers}, {"depth", kNumbers}}},
+      {"windows", 1, {{"of", kValue}, {"size", kNumbers}, {"shift", kNumbers}}},
       {"indices", 1, {{"of", kValue}}}};
   return all;
 }
@@ -62,8 +64,9 @@ inline const std::vector<Builtin>& builtins() {
 // The operations that a Program may call. Each is safe on any tensors that pass its checks, once its row numbers come
 // from the executor.
 constexpr std::string_view kCallable =
+    " attention attention_grad gather_taps rotate scatter_taps"
     " activate affine cast combine compare conv conv_weight_grad depthwise depthwise_weight_grad divide dropout floor"
-    " from_dense gate global_pool join merge_points norm norm_grad patch_attention patch_attention_grad pool pool_grad"
+    " from_dense gate global_pool join merge_points norm norm_grad patch_attention pool pool_grad"
     " power row_norm row_norm_grad split spread take_rows to_dense to_floats uniform ";
 
 // The parameters that take row numbers, their count, or a dense grid. They are filled from the geometry that a step is

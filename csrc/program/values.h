@@ -13,6 +13,7 @@ struct Value {
   std::shared_ptr<Sites> sites;
   std::shared_ptr<RowMap> map;
   std::shared_ptr<Groups> points;
+  std::shared_ptr<Groups> runs;  // for attention: the rows of each window, or those of each item along a curve's `map`
 };
 
 class Values {
@@ -156,10 +157,20 @@ class Values {
       case Action::kInverse:
         results->map = std::make_shared<RowMap>(required(source.map, "a map").inverse(device));
         return;
-      case Action::kCurve:
-        results->map = std::make_shared<RowMap>(
-            sites_of(given[0]).along_curve(device, integers(given[1], 0), integers(given[2], 0, 1)[0]));
+      case Action::kCurve: {
+        Sites& sites = sites_of(given[0]);
+        results->map = std::make_shared<RowMap>(sites.along_curve(
+            device, integers(given[1], 0), integers(given[2], 0, 1)[0], integers(given[3], 0, 1, true)));
+        results->runs = std::make_shared<Groups>(sites.by_item(device));
+        results->runs->order = results->map->entries.viewed({sites.indices.rows()});
         return;
+      }
+      case Action::kWindows: {
+        Sites& sites = sites_of(given[0]);
+        results->runs = std::make_shared<Groups>(
+            sites.by_window(device, integers(given[1], 1, sites.axes()), integers(given[2], 0, sites.axes())));
+        return;
+      }
       default:
         results->tensor = source.points ? source.points->indices : sites_of(given[0]).indices;
         results->batch_size = source.points ? 0 : source.sites->items;
@@ -192,6 +203,7 @@ class Values {
   }
 
   const Groups& groups_of(const Device& device, const Value& value) const {
+    if (value.runs) return *value.runs;
     return value.points ? *value.points : required(value.sites, "sites").by_item(device);
   }
 

@@ -1,7 +1,8 @@
 // Ordering sites along a space-filling curve, item by item.
 //
 // Each item's curve starts at the lower corner of its own box, and every curve has 63 / D levels. So an item's order
-// depends neither on where it lies nor on the other items.
+// depends neither on where it lies nor on the other items. An `anchored` curve, as in Point Transformer V3, starts at
+// the origin and has just the levels that are asked for.
 #pragma once
 
 #include "core/sort.h"
@@ -39,14 +40,14 @@ JS_INLINE uint64_t hilbert_code(Array<uint32_t, D> cell, int levels) {
 // coordinates from the site's `axes`.
 template <int W>
 void curve_order(Context& ctx, const int* sites, int64_t n, int items, Array<int, W - 1> step, Array<int, W - 1> axes,
-                 int levels, bool hilbert, int* order) {
+                 int levels, bool hilbert, bool anchored, int* order) {
   constexpr int D = W - 1;
   constexpr uint32_t kBias = 0x80000000u;
   uint32_t* lows = ctx.scratch<uint32_t>(int64_t(items) * D);
   int* by_code = ctx.scratch<int>(n);
   fill_bytes(ctx, lows, 0xff, int64_t(items) * D);
   for_each(
-      ctx, D, n, JS_LAMBDA(int axis, int64_t row) {
+      ctx, D, anchored ? 0 : n, JS_LAMBDA(int axis, int64_t row) {
         atomic_min(lows + int64_t(sites[row * W]) * D + axis, sites[row * W + 1 + axis] ^ kBias);
       });
   sort_rows(
@@ -54,9 +55,11 @@ void curve_order(Context& ctx, const int* sites, int64_t n, int items, Array<int
       JS_LAMBDA(int64_t row) {
         const int* site = sites + row * W;
         Array<uint32_t, D> cell;
-        for (int i = 0; i < D; ++i)
-          cell[i] = ((site[1 + axes[i]] ^ kBias) - lows[int64_t(site[0]) * D + axes[i]]) / step[axes[i]];
-        return hilbert ? hilbert_code(cell, 63 / D) : morton_code(cell, levels);
+        for (int i = 0; i < D; ++i) {
+          const uint32_t low = anchored ? kBias : lows[int64_t(site[0]) * D + axes[i]];
+          cell[i] = ((site[1 + axes[i]] ^ kBias) - low) / step[axes[i]];
+        }
+        return hilbert ? hilbert_code(cell, anchored ? levels : 63 / D) : morton_code(cell, levels);
       },
       nullptr, by_code);
   sort_rows(

@@ -10,7 +10,7 @@ struct CurveOrderOp : OnSites {
   int items = integer("items", kCount);
   NumberList step = integers("step", kPositive, width - 1), axes = integers("axes", {0, width - 2.0}, width - 1);
   int levels = integer("levels", {0, 63.0 / greater(width - 1, 2)});
-  bool hilbert = flag("hilbert");
+  bool hilbert = flag("hilbert"), anchored = flag("anchored");
   Output order = output("order");
 
   Unit infer() {
@@ -23,7 +23,7 @@ struct CurveOrderOp : OnSites {
     with_width<3>(width, [&](auto w) {
       constexpr int W = decltype(w)::value;
       curve_order<W>(ctx, sites.data<int>(), rows, items, step.array<W - 1>(), axes.array<W - 1>(), levels, hilbert,
-                     order.data<int>());
+                     anchored, order.data<int>());
     });
   }
 };

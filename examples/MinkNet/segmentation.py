@@ -71,13 +71,14 @@ def parse_arguments() -> argparse.Namespace:
     add("--crops", type=at_least(1), default=1000, help="their number in each epoch; default %(default)s")
     add("--model", choices=list(BACKBONES), default="unet", help="default %(default)s, which is SparseResUNet42")
     add("--width", type=at_least(1 / 32, float), default=1.0, help="scales the channels; default %(default)s")
+    add("--lovasz", action="store_true", help="add the Lovász-softmax loss, as the transformers' recipes do")
     add("--repeat", type=at_least(1), default=1, help="passes over the scans in each epoch; default %(default)s")
     add("--no_augment", action="store_true", help="don't turn, mirror and scale the scans")
     add("--output", type=Path, default=Path("predictions"), help="the folder for --predict; default %(default)s")
     parser.set_defaults(epochs=15, batch_size=2, lr=3e-3, voxel_size=0.05)
     parser.set_defaults(save_path=Path("checkpoints/segmentation.npz"))
     remembered = ("labels", "val_labels", "ignore", "features", "model", "width", "repeat", "no_augment")
-    args = parse(parser, *remembered, added=("classes", "crop", "crops"))
+    args = parse(parser, *remembered, added=("classes", "crop", "crops", "lovasz"))
     if not (args.train or args.predict or args.export):
         parser.error("one of the arguments --train --predict --export is required")
     args.features = args.remembered["features"] = args.features or ["ones", "height" if args.crop else "xyz"]
@@ -88,9 +89,10 @@ def build(settings: dict[str, Any]) -> Segmenter:
     return Segmenter(settings["model"], count_channels(settings["features"]), len(settings["ids"]), settings["width"])
 
 
-def loss_of(model: Segmenter, batch: dict[str, Any]) -> jt.Var:
-    labelled = int((batch["label"].stored()[0] >= 0).sum())
-    return distributed.weigh(F.cross_entropy(model(batch["input"]), batch["label"]), labelled)
+def loss_of(model: Segmenter, batch: dict[str, Any], lovasz: bool = False) -> jt.Var:
+    labelled, logits = int((batch["label"].stored()[0] >= 0).sum()), model(batch["input"])
+    loss = F.cross_entropy(logits, batch["label"])
+    return distributed.weigh(loss + F.lovasz_softmax(logits, batch["label"]) if lovasz else loss, labelled)
 
 
 def score(model: Segmenter, dataset: SeededDataset, classes: int) -> ConfusionMatrix:
@@ -108,8 +110,8 @@ def summary(scores: ConfusionMatrix) -> str:
 
 def check_export(args: argparse.Namespace, backbone: str) -> None:
     """Comes before training, so that hours of it don't end in one of these."""
-    if backbone != "unet":
-        raise ValueError(f"only --model unet can be exported, and this is {backbone}: label files with --predict")
+    if backbone == "spvcnn":
+        raise ValueError("--model spvcnn can't be exported: label files with --predict")
     if args.export.is_dir():
         raise IsADirectoryError(f"{args.export} is a folder: give --export the name of a file")
     if args.export.resolve() in {path.resolve() for path in (args.save_path, args.resume) if path}:
@@ -148,7 +150,7 @@ def train(args: argparse.Namespace) -> None:
     start, scores = time.perf_counter(), None
     for epoch in trainer.epochs:
         training.epoch = epoch
-        loss = trainer.train(epoch, training, len(training), lambda batch: loss_of(model, batch))
+        loss = trainer.train(epoch, training, len(training), lambda batch: loss_of(model, batch, args.lovasz))
         scores = None if validation is None else score(model, validation, len(classes.ids))
         scored = f"  validation {summary(scores)}" if scores else ""
         say(f"epoch {epoch + 1}/{args.epochs}  loss {loss:.4f}{scored}  {time.perf_counter() - start:.0f} s")

@@ -6,11 +6,11 @@ import numpy as np
 
 import jsparse.nn as spnn
 from jsparse import SparseTensor
-from jsparse.backbones import SPVCNN, SparseResUNet42
+from jsparse.backbones import SPVCNN, LitePT, PointTransformerV3, SparseResUNet42
 import jittor as jt
 from jittor import nn
 
-BACKBONES = {"unet": SparseResUNet42, "spvcnn": SPVCNN}
+BACKBONES = {"unet": SparseResUNet42, "spvcnn": SPVCNN, "ptv3": PointTransformerV3, "litept": LitePT}
 
 
 class Segmenter(nn.Module):
@@ -19,7 +19,8 @@ class Segmenter(nn.Module):
     def __init__(self, backbone: str, channels: int, classes: int, width: float) -> None:
         super().__init__()
         self.backbone = BACKBONES[backbone](in_channels=channels, width_multiplier=width)
-        self.classifier = spnn.Linear(int(self.backbone.decoder_channels[-1] * width), classes)
+        features = int(self.backbone.decoder_channels[-1] * width) if backbone == "unet" else self.backbone.out_channels
+        self.classifier = spnn.Linear(features, classes)
 
     def execute(self, x: SparseTensor) -> SparseTensor:
         features = self.backbone(x)

@@ -1,7 +1,16 @@
 """Whole networks."""
 
+from jsparse.backbones.point_transformer import LitePT, PointTransformerV3
 from jsparse.backbones.resnet import SparseResNet, SparseResNet21D
 from jsparse.backbones.spvcnn import SPVCNN
 from jsparse.backbones.unet import SparseResUNet, SparseResUNet42
 
-__all__ = ["SparseResNet", "SparseResNet21D", "SparseResUNet", "SparseResUNet42", "SPVCNN"]
+__all__ = [
+    "SparseResNet",
+    "SparseResNet21D",
+    "SparseResUNet",
+    "SparseResUNet42",
+    "SPVCNN",
+    "PointTransformerV3",
+    "LitePT",
+]

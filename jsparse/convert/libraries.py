@@ -5,6 +5,7 @@ from __future__ import annotations
 from jsparse.convert.layouts import from_dense_weight
 from jsparse.convert.library import Library, Stored
 from jsparse.convert.minkowski import Minkowski
+from jsparse.convert.pointcept import Pointcept
 from jsparse.convert.spconv import Spconv, Spconv1, Spconv2
 from jsparse.convert.tiny_cuda_nn import TinyCudaNN
 from jsparse.convert.torchsparse import TorchSparse1, TorchSparse2, TorchSparse2Hashmap
@@ -26,6 +27,7 @@ LIBRARIES = {
     "spconv": Spconv(),
     "spconv-1": Spconv1(),
     "spconv-2": Spconv2(),
+    "pointcept": Pointcept(),
     "minkowski": Minkowski(),
     "tiny-cuda-nn": TinyCudaNN(),
     "dense": Dense(),

@@ -112,9 +112,10 @@ def load(
 ) -> None:
     """Loads all of `weights` into `model`, or else none, with a `ValueError` that lists everything that doesn't fit.
 
-    `library` is "torchsparse-1.4", "torchsparse-2.1", "spconv", "minkowski", "tiny-cuda-nn" or "dense". "spconv" tells
-    its two layouts apart by their shapes, and "spconv-1" and "spconv-2" name one. "torchsparse-2.1-hashmap" is for a
-    model that ran with `kmap_mode="hashmap"`. A warning lists the layers that fit, but may give other results.
+    `library` is "torchsparse-1.4", "torchsparse-2.1", "spconv", "pointcept", "minkowski", "tiny-cuda-nn" or "dense".
+    "spconv" tells its two layouts apart by their shapes, and "spconv-1" and "spconv-2" name one.
+    "torchsparse-2.1-hashmap" is for a model that ran with `kmap_mode="hashmap"`. A warning lists the layers that fit,
+    but may give other results.
 
     `weights` is a dict of arrays or tensors, or a file for `read_state_dict`, which also explains `key`. From
     tiny-cuda-nn it may also be the flat array of parameters, or a trainer's snapshot. Parameters keep their types.

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from jsparse.backends import Backend
@@ -28,14 +30,16 @@ def subset(coords: CoordSet, mask: jt.Var, backend: Backend) -> tuple[CoordSet, 
     return CoordSet.over(kept, coords.parent), rows
 
 
-def split_items(coords: CoordSet, backend: Backend) -> tuple[RowTable | None, list[tuple[slice, CoordSet]]]:
-    """The order that groups the rows by item, if they need one, and each item's rows in it and its set."""
+def split_items(
+    coords: CoordSet, chosen: Sequence[int], backend: Backend
+) -> tuple[RowTable | None, list[tuple[slice, CoordSet]]]:
+    """The order that groups the rows by item, if they need one, and each chosen item's rows in it and its set."""
     index = coords.index
     order, starts = index.items(backend).ranges()
     rows = RowTable(order.reshape(1, -1), index.rows) if order is not None and index.rows else None
     sites = to_numpy(index.indices if rows is None else take_rows(index.indices, rows.entries))[:, 1:]
     edges = starts.numpy().tolist()
-    ranges = [slice(begin, end) for begin, end in zip(edges, edges[1:])]
+    ranges = [slice(edges[item], edges[item + 1]) for item in chosen]
     return rows, [(part, CoordSet(sites[part], index.stride, 1, None, index.bounds, coords.ndim)) for part in ranges]
 
 

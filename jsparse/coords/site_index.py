@@ -10,14 +10,16 @@ from jsparse.backends.meta.search import missing
 from jsparse.coords.downsample import downsample
 from jsparse.coords.geometry import Taps
 from jsparse.coords.kernel_map import KernelMap
-from jsparse.ops.records import KEY_BITS, Box, Survey
+from jsparse.ops.records import KEY_BITS, Box, Packing, Survey
 from jsparse.ops.rows import ItemRows, RowTable
+from jsparse.ops.select import first_numbers
 from jsparse.ops.sites import check_batch_column, check_items, check_rows, measure, to_sites
+from jsparse.runtime import graph
 from jsparse.runtime.arrays import Array, to_numpy, to_var
 from jsparse.runtime.operation import Operation
 import jittor as jt
 
-_curve_order = Operation("curve_order")
+_curve_order, _group_points = Operation("curve_order"), Operation("group_points")
 
 Bounds = Optional[tuple[int, ...]]
 Rule = tuple[tuple[int, ...], Optional[Taps], Bounds]  # the step, reach and bounds of `downsample`
@@ -54,7 +56,8 @@ class SiteIndex:
         self._maps: WeakKeyDictionary[SiteIndex, dict[Taps, KernelMap]] | None = None
         self._derived: dict[Rule, SiteIndex] = {}
         self._begun: dict[Rule, tuple[Callable[[], jt.Var], Box]] = {}
-        self.orders: dict[str, RowTable] = {}  # by curve
+        self.orders: dict[tuple[str, int | None], RowTable] = {}  # by curve and depth
+        self._windows: dict[tuple[tuple[int, ...], ...], list[jt.Var]] = {}
 
     @property
     def indices(self) -> jt.Var:
@@ -127,16 +130,48 @@ class SiteIndex:
             self._items = ItemRows(self.indices, self.item_count(backend), grouped)
         return self._items
 
-    def along_curve(self, axes: tuple[int, ...], hilbert: bool) -> RowTable:
+    def along_curve(self, axes: tuple[int, ...], hilbert: bool, depth: int | None = None) -> RowTable:
         """The rows by item, and within each along a Hilbert or Morton curve that takes the axes in this order."""
-        box, most = self.box(NATIVE), 2 ** (KEY_BITS // len(axes))
+        levels = self._levels() if depth is None else self._check_depth(depth)
+        [order] = _curve_order(
+            self.indices, self.item_count(NATIVE), self.stride, axes, levels, hilbert, depth is not None
+        )
+        return RowTable(order, self.rows)
+
+    def _levels(self) -> int:
+        box, most = self.box(NATIVE), 2 ** (KEY_BITS // len(self.stride))
         cells = max((high - low) // t for low, high, t in zip(box.low[1:], box.high[1:], self.stride)) + 1
         if cells > most:
             raise ValueError(f"the sites span {cells} cells, and a curve covers {most} per axis")
-        levels = (cells - 1).bit_length()
-        return RowTable(
-            _curve_order(self.indices, self.item_count(NATIVE), self.stride, axes, levels, hilbert)[0], self.rows
-        )
+        return max(cells - 1, 0).bit_length()
+
+    def _check_depth(self, depth: int) -> int:
+        def fits(box: Box) -> bool:
+            return min(box.low[1:]) >= 0 and all(high // t < 2**depth for high, t in zip(box.high[1:], self.stride))
+
+        if not (fits(self.box(NATIVE)) or fits(box := self.tight_box(NATIVE))):
+            raise ValueError(
+                f"a curve of depth {depth} covers the cells from 0 to {2**depth - 1}, and the sites at stride "
+                f"{self.stride} reach from {box.low[1:]} to {box.high[1:]}"
+            )
+        return depth
+
+    def ranges_along(self, curve: RowTable) -> list[jt.Var]:
+        """As `ItemRows.ranges`, with each item's rows in the order of the curve."""
+        return [curve.entries, self.items(NATIVE).ranges()[1]]
+
+    def ranges_of_windows(self, size: tuple[int, ...], shift: tuple[int, ...]) -> list[jt.Var]:
+        """As `ItemRows.ranges`, for the cells `(site / stride + shift) // size`. A new grid costs one sync."""
+        if not self.rows:
+            return self.items(NATIVE).ranges()
+        if (size, shift) not in self._windows:
+            box, step = self.box(NATIVE), tuple(n * t for n, t in zip(size, self.stride))
+            lows = [low - (low + by * t) % width for low, by, t, width in zip(box.low[1:], shift, self.stride, step)]
+            if min(lows) < -(2**31) or max(step) >= 2**31:
+                raise ValueError(f"coordinates out of range: windows of {size} at stride {self.stride} pass int32")
+            count, order, starts, _ = _group_points(self.indices, *Packing.of(Box((box.low[0], *lows), box.high), step))
+            self._windows[size, shift] = [order, first_numbers(starts, graph.read(count)[0] + 1)]
+        return self._windows[size, shift]
 
     def begin(self, rule: Rule, backend: Backend) -> None:
         """Queues the search that `derived` will need."""

@@ -7,10 +7,11 @@ import numpy as np
 from jsparse.ops.autograd import attach, needs_grad, pin, tracks_gradients
 from jsparse.ops.dtypes import HALVES, cast, for_kernels
 from jsparse.ops.records import Combination
+from jsparse.runtime.arrays import wide_dtype
 from jsparse.runtime.operation import Operation
 import jittor as jt
 
-_combine, _affine, _gate, _dropout = map(Operation, ("combine", "affine", "gate", "dropout"))
+_combine, _affine, _gate, _dropout, _divide = map(Operation, ("combine", "affine", "gate", "dropout", "divide"))
 
 
 def affine(x: jt.Var, scale: float, shift: float = -0.0) -> jt.Var:
@@ -29,6 +30,22 @@ def multiply(left: jt.Var, right: jt.Var) -> jt.Var:
 
     [y] = _combine(left, right, Combination.MULTIPLY, trainable=tracks_gradients())
     return attach(y, (left, right), backward, None)
+
+
+def divide(left: jt.Var, right: jt.Var | float) -> jt.Var:
+    """For floats of one shape and type, or a number as the divisor."""
+    dtype = str(left.dtype)
+    if not isinstance(
+        right, jt.Var
+    ):  # as in Jittor, by the reciprocal. That of a small number would overflow in 16 bits
+        return cast(affine(cast(left, wide_dtype(left)), 1 / right), dtype)
+    above, below = pin(for_kernels(left)), pin(for_kernels(right))
+
+    def backward(dy: jt.Var) -> list[jt.Var]:
+        dleft = divide(dy, below)
+        return [dleft, affine(multiply(dleft, divide(above, below)), -1)]
+
+    return cast(attach(_divide(above, below, trainable=tracks_gradients())[0], (above, below), backward, None), dtype)
 
 
 def _with_number(x: jt.Var, number: float, kind: Combination, number_first: bool) -> jt.Var:

@@ -17,6 +17,11 @@ def select_rows(mask: jt.Var) -> jt.Var:
     return _to_rows(rows, (1, graph.read(count)[0]))[0]
 
 
+def first_numbers(numbers: jt.Var, count: int) -> jt.Var:
+    """`numbers[:count]`, for row numbers, without a kernel for Jittor to compile."""
+    return _to_rows(numbers, (1, count))[0].reshape(count)
+
+
 def take_rows(x: jt.Var, rows: jt.Var) -> jt.Var:
     """`x[rows[0]]` without a gradient, for 2-D `x` and `rows` `[1, M]`. A row that `x` lacks is zeros."""
     return _take_rows(x, rows)[0]

@@ -10,7 +10,7 @@ import numpy as np
 
 from jsparse import operands
 from jsparse.ops.activation import activate
-from jsparse.ops.arithmetic import affine, multiply
+from jsparse.ops.arithmetic import affine, divide, multiply
 from jsparse.ops.autograd import attach, attach_all
 from jsparse.ops.columns import common_dtype, join
 from jsparse.ops.dtypes import cast, for_kernels
@@ -21,7 +21,7 @@ from jsparse.program.backend import RECORDING, active
 from jsparse.program.sites import RecordedGroups
 from jsparse.program.stand_in import StandIn
 from jsparse.program.steps import Count, Unrecordable
-from jsparse.runtime.arrays import FLOATS, wide_dtype
+from jsparse.runtime.arrays import FLOATS
 from jsparse.runtime.operation import DTYPES
 import jittor as jt
 
@@ -143,25 +143,14 @@ def power(x: StandIn, y: Any) -> StandIn:
     return cast(result, str(x.dtype))
 
 
-def _quotient(left: StandIn, right: StandIn) -> StandIn:
-    [y] = active().call("divide", (left, right), {})
-
-    def backward(dy: StandIn) -> list[StandIn]:
-        dleft = _quotient(dy, right)
-        return [dleft, affine(multiply(dleft, y), -1)]
-
-    return attach(y, (left, right), backward)
-
-
 def _divide(left: Any, right: Any) -> StandIn:
-    if isinstance(right, Real):  # as in Jittor, by the reciprocal. That of a small number would overflow in 16 bits
-        return cast(affine(cast(floats(left), wide_dtype(floats(left))), 1 / float(right)), str(floats(left).dtype))
+    if isinstance(right, Real):
+        return divide(floats(left), float(right))
     if isinstance(left, Real):
         left = filled(float(left), right.shape, floats(right).dtype)
     if not all(isinstance(side, (np.ndarray, jt.Var)) for side in (left, right)):
         return NotImplemented
-    left, right = _alike(left, right)
-    return cast(_quotient(*(active().pin(for_kernels(side)) for side in (left, right))), str(left.dtype))
+    return divide(*_alike(left, right))
 
 
 def _floor(x: StandIn) -> StandIn:

@@ -108,6 +108,7 @@ def _joined(recorder: Recorder, group: list[Stretch]) -> Stretch:
     result.value.replacement = y.value
     joined.nodes.append(Node([result], [y], None))
     [old], [new] = ([step for step in stretch.steps if step.op == "norm"] for stretch in (group[0], joined))
+    new.segment = old.segment
     new.layers = [layer for stretch in group for layer in stretch.steps[-1].layers]
     for statistic, again in zip(old.results[2:], new.results[2:]):
         statistic.replacement = again

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from jsparse.deploy.model import checked_max_rows
 from jsparse.ops.autograd import tracks_gradients
 from jsparse.program.arguments import Arguments
+from jsparse.program.recompute import CHECKPOINTED
 from jsparse.program.recording import Recording, naming_the_line
 from jsparse.program.runner import Runner
 from jsparse.program.steps import Unrecordable
@@ -201,3 +202,23 @@ def compile(model: nn.Module, strict: bool = False, max_rows: int | None = None)
         raise TypeError(f"compile takes a Module, got {type(model).__name__}")
     uncompiled = model._uncompiled if isinstance(model, Compiled) else model
     return Compiled(uncompiled, bool(strict), checked_max_rows(max_rows))
+
+
+def checkpoint(block: nn.Module, strict: bool = False) -> nn.Module:
+    """`compile(block)`, but training keeps only the block's input, and computes the rest again for the gradients.
+
+    Dropout gets the same masks both times, and running statistics move once. The block stays marked, so it is also
+    checkpointed within any compiled model, where it shares the maps of the other layers.
+
+    Args:
+        block: a module that `compile` can record. Any other runs as it is, with a warning, and saves no memory.
+        strict: raise a `RuntimeError` instead of that warning.
+
+    >>> import jsparse, jsparse.nn as spnn
+    >>> model = nn.Sequential(*(checkpoint(spnn.SparseResBlock(8, 8, 3)) for _ in range(3)))
+    >>> model(jsparse.SparseTensor([[1.0] * 8], [[0, 0, 0]])).values.shape
+    [1,8,]
+    """
+    compiled = compile(block, strict)
+    setattr(compiled, CHECKPOINTED, True)
+    return compiled

@@ -82,6 +82,8 @@ class Recorder:
         self.literals: dict[int, jt.Var] = {}  # the Vars that the network made from numbers, by their ids
         self.overwritten: list[StandIn] = []
         self._layer_of_caller = layer_of_caller
+        self._segments = itertools.count()
+        self._segment: int | None = None
         self._forward = self.stretches
         self.sites = SiteSteps(self)
         self._samples = (n for n in range(_LARGEST_SAMPLE, 0, -1) if all(n % d for d in range(2, math.isqrt(n) + 1)))
@@ -100,6 +102,14 @@ class Recorder:
         self.stretches.append(Stretch(function, arguments))
         yield self.stretches[-1]
         self.stretches.append(Stretch())
+
+    def checkpointed(self, function: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
+        """Calls `function`, and marks its steps as one segment, which a backward pass will compute again."""
+        outer, self._segment = self._segment, next(self._segments)
+        try:
+            return function(*args, **kwargs)
+        finally:
+            self._segment = outer
 
     def new_count(self, owner: Value, kind: str) -> Count:
         number = next(self._samples)
@@ -148,7 +158,7 @@ class Recorder:
             if registry.as_list(argument)
         }
         self.stretches[-1].steps.append(
-            Step(op, args, [Value() for _ in range(results)], over, self._layer_of_caller())
+            Step(op, args, [Value() for _ in range(results)], over, self._layer_of_caller(), self._segment)
         )
         return self.stretches[-1].steps[-1].results
 
@@ -156,6 +166,7 @@ class Recorder:
         """A step that is made once and shared. One that a backward pass asks for therefore ends the forward one."""
         made = self.step(op, results, **given)
         self._forward[-1].steps.append(self.stretches[-1].steps.pop())
+        self._forward[-1].steps[-1].segment = None
         return made
 
     def _infer(self, name: str, arguments: Mapping[str, list[Any]]) -> Sequence[registry.Tensor]:

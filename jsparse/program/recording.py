@@ -6,6 +6,7 @@ import sys
 import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
 from types import FrameType
 from typing import Any, NoReturn
 
@@ -13,6 +14,7 @@ from jsparse.coords.coord_set import CoordSet
 from jsparse.coords.handle import origin
 from jsparse.program.arguments import Arguments, mapped
 from jsparse.program.backend import fuse_norms
+from jsparse.program.recompute import CHECKPOINTED
 from jsparse.program.recorder import Recorder
 from jsparse.program.sites import RecordedIndex
 from jsparse.program.stand_in import StandIn
@@ -98,6 +100,8 @@ class Recording:
             name = self._twin.names[id(module)] or "the model"
             raise Unrecordable(f"{name} has a hook", _definition(next(iter(getattr(hook, "hooks", {}).values()), hook)))
         vars(module).setdefault("is_train", True)  # Jittor adds this when it is first read
+        if vars(module).get(CHECKPOINTED):
+            vars(module)["execute"] = partial(self.recorder.checkpointed, module.execute)
 
     def _given(self, var: jt.Var, value: Value, shape: tuple[Any, ...]) -> StandIn:
         stand_in = StandIn(value, str(var.dtype), shape, var.dtype.is_float() and not var.is_stop_grad())

@@ -12,6 +12,7 @@ from jsparse.coords.site_index import SiteIndex
 from jsparse.ops.autograd import attach_all, pin, tracks_gradients
 from jsparse.program import passes
 from jsparse.program.arguments import Arguments, mapped
+from jsparse.program.recompute import with_recomputation
 from jsparse.program.recording import Recording
 from jsparse.program.stand_in import StandIn
 from jsparse.program.steps import Count, Step, Value, needed, to_json
@@ -93,7 +94,7 @@ class Runner:
         seeds = [StandIn(Value(), str(var.dtype), var.shape) for var in results]
         with scopes.under(self._settings), self._recording.active():
             steps, found = self._recording.recorder.backward(dict(zip(results, seeds)))
-        return steps, [seed.value for seed in seeds], found
+        return with_recomputation(self._recording.recorder.steps, steps), [seed.value for seed in seeds], found
 
     def _gradients(self, saved: dict[Value, Any], layouts: list[Any], *dresults: jt.Var | None) -> list[jt.Var]:
         reached = tuple(dy is not None for dy in dresults)

@@ -71,7 +71,8 @@ class RecordedIndex:
     ) -> None:
         self.value, self.stride, self.bounds = value, stride, bounds
         self.rows: Any = recorder.new_count(value, "rows") if rows is None else rows
-        self.orders: dict[str, RecordedMap] = {}
+        self.orders: dict[tuple[str, int | None], RecordedMap] = {}
+        self._windows: dict[tuple[tuple[int, ...], ...], Value] = {}
         self._recorder, self._items = recorder, recorder.new_count(value, "items") if items is None else items
         self._derived: dict[Rule, RecordedIndex] = {}
         self._maps: dict[tuple[RecordedIndex, Taps], RecordedMap] = {}
@@ -101,9 +102,21 @@ class RecordedIndex:
     def items(self, backend: object) -> RecordedGroups:
         return RecordedGroups(self.value, self.rows, self._items)
 
-    def along_curve(self, axes: tuple[int, ...], hilbert: bool) -> RecordedMap:
-        [value] = self._recorder.geometry("curve", of=self.value, axes=axes, hilbert=hilbert)
+    def along_curve(self, axes: tuple[int, ...], hilbert: bool, depth: int | None = None) -> RecordedMap:
+        [value] = self._recorder.geometry("curve", of=self.value, axes=axes, hilbert=hilbert, depth=depth)
         return RecordedMap(self._recorder, value, 1, self.rows, self.rows)
+
+    def ranges_along(self, curve: RecordedMap) -> list[Part]:
+        return RecordedGroups(curve.entries.value, self.rows, self._items).ranges()
+
+    def ranges_of_windows(self, size: tuple[int, ...], shift: tuple[int, ...]) -> list[Part]:
+        if (size, shift) not in self._windows:
+            [self._windows[size, shift]] = self._recorder.geometry("windows", of=self.value, size=size, shift=shift)
+        return RecordedGroups(self._windows[size, shift], self.rows, self._items).ranges()  # any count gives the shapes
+
+    @property
+    def indices(self) -> StandIn:
+        return self.array
 
     def derived(self, rule: Rule, backend: object) -> RecordedIndex:
         if rule not in self._derived:

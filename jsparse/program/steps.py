@@ -102,6 +102,7 @@ class Step:
     results: list[Value]
     over: Value | None = None
     layers: list[str] = field(default_factory=list)  # the modules whose work it does, if the recorder notes them
+    segment: int | None = None  # the call of a checkpointed module that made it
 
     def reads(self) -> Iterator[Value]:
         for entry in (self.over, *(entry for entries in self.args.values() for entry in entries)):

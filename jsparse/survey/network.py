@@ -18,7 +18,7 @@ _FINEST = (1, 1, 1)
 _VALUE_BYTES = 4
 _TAP_WORDS, _SITE_WORDS = 2, 8  # for each row: of a map's table and pairs, and of a set's indices and hash table
 # These join rows that may be any distance apart. So does a step that is over a set of sites, and not over a map.
-_UNBOUNDED = ("curve", "voxels")
+_UNBOUNDED = ("curve", "voxels", "windows")
 _OF_THE_EXECUTOR = ("reshape", "sites", "derive", "subset", "union", "match", "map", "inverse", "indices", *_UNBOUNDED)
 
 

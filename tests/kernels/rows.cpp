@@ -1,7 +1,6 @@
 // The kernels that walk tables, choose rows or work row by row, against plain loops and identities.
 #include <numeric>
 
-#include "attention/attention.h"
 #include "conv/depthwise.h"
 #include "harness.h"
 #include "layers/pool.h"
@@ -101,29 +100,6 @@ void check_row_norm(int channels, bool centred) {
   EXPECT(is_near<T>(dot(ctx.download(dgamma, channels), std::vector(channels, 1.0)), dot(result, dy), std::sqrt(size)));
 }
 
-// Attention is linear in the values, and a mean of ones is one.
-template <int D, class T>
-void check_attention() {
-  Arena ctx;
-  auto qkv = eighths(kRows * 6 * D);
-  for (int row = 1; row <= kRows; ++row) qkv[row * 6 * D - 1] = 1;
-  const auto dy = eighths(kRows * 2 * D);
-  const Attention<D, T> job{ctx.upload<T>(qkv),
-                            kRows,
-                            ctx.upload<int>(std::vector{0, 5, 5, kRows}),
-                            3,
-                            2,
-                            24,
-                            0.5,
-                            ctx.scratch<Wide<T>>(2 * kRows)};
-  T *y = ctx.scratch<T>(dy.size()), *dqkv = ctx.scratch<T>(qkv.size());
-  attend(ctx, job, y);
-  attention_grad(ctx, job, y, ctx.upload<T>(dy), dqkv);
-  for (size_t i = 0; i < qkv.size(); ++i) qkv[i] *= i / (2 * D) % 3 == 2;
-  const auto result = ctx.download(y, dy.size());
-  EXPECT(is_near<T>(result.back(), 1) && is_near<T>(dot(result, dy), dot(ctx.download(dqkv, qkv.size()), qkv), 10));
-}
-
 // A full 8 x 8 x 8 cube survives the way to rows and back, and the Hilbert curve crosses it in single steps.
 template <class T>
 void check_cube() {
@@ -141,7 +117,7 @@ void check_cube() {
   to_dense(ctx, grid, sites, 512, values, 1, again);
   EXPECT(ctx.download(count, 1)[0] == 512 && ctx.download(again, 1024) == cube);
 
-  curve_order<4>(ctx, sites, 512, 1, grid.step, {0, 1, 2}, 3, true, cells);
+  curve_order<4>(ctx, sites, 512, 1, grid.step, {0, 1, 2}, 3, true, false, cells);
   const auto order = ctx.download<int>(cells, 512), at = ctx.download<int>(sites, 4 * 512);
   for (int i = 1; i < 512; ++i) {
     int distance = 0;
@@ -186,7 +162,7 @@ int main() {
       check_tables<T>(channels), check_spmm<T>(channels);
       for (bool centred : {false, true}) check_row_norm<T>(channels, centred);
     }
-    check_attention<3, T>(), check_attention<16, T>(), check_cube<T>();
+    check_cube<T>();
   });
   check_unique<float>(), check_unique<double>(), check_unique<int>(), check_unique<int64_t>();
   for (int m : {1, 40}) check_tridiagonal<float>(m), check_tridiagonal<double>(m);

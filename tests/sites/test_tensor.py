@@ -139,3 +139,31 @@ def test_collating_batches(device, on_host):
         single = sparse_collate([prune(pair(), [False, True])] * 2)
     assert (kept.batch_size, kept.indices.numpy()[:, 0].tolist()) == (7, [0, 1, 2, 3, 5, 6])
     assert kept.values.numpy()[:, 0].tolist() == [1, 2] * 3 and single.indices.numpy()[:, 0].tolist() == [0, 1]
+
+
+def test_items_and_channels_by_index(device):
+    values = np.arange(15, dtype=np.float32).reshape(3, 5)
+    x = SparseTensor(values, [[2, 0, 0, 0], [0, 1, 0, 0], [2, 2, 0, 0]], batch_size=4)
+    assert x[2].values.tolist() == x[-2].values.tolist() == values[::2].tolist()
+    assert x[2].indices.tolist() == [[0, 0, 0, 0], [0, 2, 0, 0]] and x[3][:, 1:3].values.shape == [0, 2]
+    for key in (slice(1, 3), slice(-2, None), slice(None, None, -2)):
+        assert x[:, key].values.tolist() == values[:, key].tolist()
+    assert x[..., -1].values.tolist() == values[:, -1:].tolist() and x[:, 1:].coords is x.coords
+    assert [part.values.shape[1] for part in x.chunk(3)] == [2, 2, 1] and len(x.chunk(5)) == 5
+    for key in (4, -5, (slice(None), 5), (slice(None), slice(3, 3))):
+        with pytest.raises(IndexError):
+            x[key]
+    for key in (slice(2), True, (0, 1), np.array([True, False, True])):
+        with pytest.raises(TypeError, match="prune"):
+            x[key]
+
+
+def test_division_casts_and_detach(device):
+    x = SparseTensor([[1, 2], [3, 4]], [[0, 0, 0], [1, 0, 0]])
+    assert (x / 2).values.tolist() == [[0.5, 1], [1.5, 2]] and (x / x).values.tolist() == [[1, 1]] * 2
+    assert (x / np.float32([1, 4])).values.tolist() == [[1, 0.5], [3, 1]]
+    assert (x.double() / 3).values.tolist()[0][0] == 1 / 3 and np.isfinite((x.half() * 0 / 1e-6).values.numpy()).all()
+    casts = x.half(), x.float(), x.bfloat16(), x.float().astype(np.int64), x.cast(jt.float64)
+    assert [str(y.values.dtype) for y in casts] == ["float16", "float32", "bfloat16", "int64", "float64"]
+    y = x.float()
+    assert jt.grad((y * y.detach() / 2).values.sum(), y.values).tolist() == [[0.5, 1], [1.5, 2]]

@@ -2,14 +2,11 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from jsparse import backends
 from jsparse.nn.functional import checks
 from jsparse.nn.functional.checks import Rows
-from jsparse.nn.functional.sites import broadcast
+from jsparse.nn.functional.sites import broadcast, column_of_ones
 from jsparse.ops.field_records import Activation
-from jsparse.runtime.arrays import to_var, wide_dtype
 from jsparse.tensor import SparseTensor
 
 
@@ -56,12 +53,11 @@ def dropout(input: Rows, p: float = 0.5, is_train: bool = False) -> Rows:
     return checks.like(input, values)
 
 
-def drop_path(input: SparseTensor, p: float = 0.5, is_train: bool = False) -> SparseTensor:
-    """As `dropout`, but it zeroes whole batch items."""
+def drop_path(input: SparseTensor, p: float = 0.5, is_train: bool = False, per_row: bool = False) -> SparseTensor:
+    """As `dropout`, but it zeroes whole batch items, or with `per_row` whole rows, as Point Transformer V3 does."""
     values = checks.features("drop_path", checks.sparse("drop_path", input))
     if check_probability(p) and is_train and values.numel():
-        backend, one = backends.select(), to_var(np.ones((1, 1), wide_dtype(values))).stop_grad()
-        ones = backend.spread(one, None, input.batch_size)
+        backend, ones = backends.select(), column_of_ones(values.shape[0] if per_row else input.batch_size, values)
         gains = backend.cast(backend.dropout(ones, float(p)), str(values.dtype)).stop_grad()
-        return input * broadcast(input, gains).values.stop_grad()
+        return input * (gains if per_row else broadcast(input, gains).values.stop_grad())
     return input.replace(values)

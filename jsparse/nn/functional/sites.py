@@ -12,7 +12,7 @@ from jsparse.coords.curves import along_curve
 from jsparse.nn.functional import checks
 from jsparse.runtime import scopes
 from jsparse.runtime.arguments import per_axis
-from jsparse.runtime.arrays import as_array, in_loader_worker, to_numpy, to_var
+from jsparse.runtime.arrays import as_array, in_loader_worker, to_numpy, to_var, wide_dtype
 from jsparse.tensor import SparseTensor
 import jittor as jt
 
@@ -70,13 +70,19 @@ def broadcast(input: SparseTensor, per_item: Any) -> SparseTensor:
     return input.replace(backend.spread(per_item, items, index.rows))
 
 
-def serialize(input: SparseTensor, order: str = "hilbert") -> jt.Var:
+def column_of_ones(rows: int, like: jt.Var) -> jt.Var:
+    """`[rows, 1]`, in float32 or better, by steps that a Program has."""
+    return backends.select().spread(to_var(np.ones((1, 1), wide_dtype(like))).stop_grad(), None, rows)
+
+
+def serialize(input: SparseTensor, order: str = "hilbert", depth: int | None = None) -> jt.Var:
     """int32 `[N]`: the rows by item, and within each along a curve from the item's own lower corner.
 
-    `order` is "morton" (or "z") or "hilbert". With "-trans" added, x and y are exchanged.
+    `order` is "morton" (or "z") or "hilbert". With "-trans" added, x and y are exchanged. With `depth`, the curve
+    covers `2**depth` cells of the tensor's stride from the origin, and is exactly that of Point Transformer V3.
 
     >>> serialize(SparseTensor([0, 0, 0], [[2, 0, 0], [1, 1, 1], [0, 0, 1]]), "morton").tolist()
     [2, 1, 0]
     """
-    rows = along_curve(checks.sparse("serialize", input).coords.index, order)
+    rows = along_curve(checks.sparse("serialize", input).coords.index, order, depth)
     return rows.entries.reshape(rows.targets).copy()  # attention trusts the order that the set keeps

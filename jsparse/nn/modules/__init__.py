@@ -1,7 +1,7 @@
 """The layers: parameters and state. Each calls one function."""
 
 from jsparse.nn.modules.activation import GELU, Dropout, DropPath, LeakyReLU, ReLU, Sigmoid, SiLU, Tanh
-from jsparse.nn.modules.attention import SerializedAttention
+from jsparse.nn.modules.attention import Attention, CrossAttention, HeadRMSNorm, SerializedAttention
 from jsparse.nn.modules.blocks import SparseConvBlock, SparseConvTransposeBlock, SparseResBlock
 from jsparse.nn.modules.conv import Conv2d, Conv3d, Conv4d
 from jsparse.nn.modules.freezing import freeze, unfreeze
@@ -19,7 +19,10 @@ __all__ = [
     "Conv3d",
     "Conv4d",
     "Linear",
+    "Attention",
+    "CrossAttention",
     "SerializedAttention",
+    "HeadRMSNorm",
     "BatchNorm",
     "GroupNorm",
     "InstanceNorm",

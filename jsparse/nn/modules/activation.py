@@ -68,7 +68,13 @@ class Dropout(_Random):
 
 
 class DropPath(_Random):
-    """Zeroes whole batch items. Apply it to a residual branch."""
+    """Zeroes whole batch items, or with `per_row` whole rows. Apply it to a residual branch."""
+
+    per_row = False  # for layers that an earlier release pickled
+
+    def __init__(self, p: float = 0.5, is_train: bool = False, per_row: bool = False) -> None:
+        super().__init__(p, is_train)
+        self.per_row = per_row
 
     def execute(self, input: SparseTensor) -> SparseTensor:
-        return activation.drop_path(input, self.p, self.is_train)
+        return activation.drop_path(input, self.p, self.is_train, self.per_row)

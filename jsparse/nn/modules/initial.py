@@ -15,5 +15,5 @@ def uniform(shape: tuple[int, ...], bound: float) -> jt.Var:
     return jt.init.uniform((math.prod(shape),), "float32", -bound, bound).stop_grad().reshape(shape).sync()
 
 
-def constant(size: int, value: float) -> jt.Var:
+def constant(size: int | tuple[int, ...], value: float) -> jt.Var:
     return to_var(np.full(size, value, np.float32))
