@@ -64,7 +64,8 @@ inline const std::vector<Builtin>& builtins() {
 constexpr std::string_view kCallable =
     " activate affine cast combine compare conv conv_weight_grad depthwise depthwise_weight_grad divide dropout floor"
     " from_dense gate global_pool join merge_points norm norm_grad patch_attention patch_attention_grad pool pool_grad"
-    " power row_norm row_norm_grad split spread take_rows to_dense to_floats uniform ";
+    " power row_norm row_norm_grad split spread take_rows to_dense to_floats uniform"
+    " group_edges edge_attention edge_attention_grad edge_reduce edge_reduce_grad ";  // these trust no row numbers
 
 // The parameters that take row numbers, their count, or a dense grid. They are filled from the geometry that a step is
 // "over".
