@@ -9,6 +9,7 @@ from jsparse.ops.conv import conv
 from jsparse.ops.cross_entropy import cross_entropy
 from jsparse.ops.depthwise import depthwise
 from jsparse.ops.dtypes import cast
+from jsparse.ops.edges import edge_attention, edge_reduce
 from jsparse.ops.encodings import basis_encode, grid_encode
 from jsparse.ops.global_pool import global_pool, repeat_column, spread
 from jsparse.ops.hash import spcount, sphash, spquery
@@ -35,6 +36,8 @@ class Backend:
     block_diagonal = staticmethod(block_diagonal)
     take = staticmethod(take)
     spmm = staticmethod(spmm)
+    edge_attention = staticmethod(edge_attention)
+    edge_reduce = staticmethod(edge_reduce)
     conv = staticmethod(conv)
     depthwise = staticmethod(depthwise)
     pool = staticmethod(pool)

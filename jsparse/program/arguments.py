@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from enum import Enum
 from typing import Any
 
@@ -50,10 +50,11 @@ class Arguments:
 
     Calls with equal `signature`s differ only in their numbers, and in how many rows and items they have. A vector has a
     fixed length, unless something else has as many rows. That may be chance, which `fixed_vectors` allows for.
+    Integers `[2, E]` are any number of edges. They may be two rows instead, which `graphs=False` allows for.
     """
 
-    def __init__(self, nest: Any, fixed_vectors: bool = False) -> None:
-        self.nest, self._fixed_vectors = nest, fixed_vectors
+    def __init__(self, nest: Any, fixed_vectors: bool = False, graphs: bool = True) -> None:
+        self.nest, self._fixed_vectors, self._graphs = nest, fixed_vectors, graphs
         self.vars: list[jt.Var] = []
         self.sets: list[CoordSet] = []  # each after its parent
         self.indexes: list[Any] = []
@@ -61,9 +62,20 @@ class Arguments:
         self._places: dict[int, int] = {}
         described = mapped(nest, self._described)
         vectors = [var for var in self.vars if var.ndim == 1]
-        self.is_ambiguous = any(map(self.has_rows, vectors))
+        self._has_long_vectors = any(map(self.has_rows, vectors))
         lengths = [self._lengths[var.shape[0]] if self.has_rows(var) else (var.shape[0],) for var in vectors]
         self.signature = repr((described, lengths))
+
+    def readings(self) -> Iterator[Arguments]:
+        """These arguments, and then the other ways to understand their shapes."""
+        yield self
+        if self._has_long_vectors:
+            yield Arguments(self.nest, True, self._graphs)
+        if any(map(self.is_edges, self.vars)):
+            yield from Arguments(self.nest, graphs=False).readings()
+
+    def is_edges(self, var: jt.Var) -> bool:
+        return self._graphs and var.ndim == 2 and var.shape[0] == 2 and var.dtype.is_int() and origin(var) is None
 
     def place(self, thing: Any, things: list[Any]) -> int:
         if id(thing) not in self._places:
@@ -83,7 +95,7 @@ class Arguments:
             places = self.place(leaf, self.sets), self.place(index, self.indexes)
             return parent, places, self._length(index.rows), index.stride, index.bounds
         (rows, *others), coords = leaf.shape, origin(leaf)
-        shape = others and (self._length(rows), others)
+        shape = "edges" if self.is_edges(leaf) else others and (self._length(rows), others)
         return (
             self.place(leaf, self.vars),
             str(leaf.dtype),

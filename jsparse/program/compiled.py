@@ -73,7 +73,6 @@ class _Recordings:
         for place, entry in enumerate(self._entries):
             if entry.serves(key):
                 self._entries.insert(0, self._entries.pop(place))
-                self._misses = 0
                 return entry
         self._misses += 1
         if self._misses > _MOST_MISSES:
@@ -91,9 +90,11 @@ class _Recordings:
 
     def _runner(self, nest: Any) -> tuple[Runner, Arguments]:
         with self._lock, naming_the_line(self.model):
-            entry = self._entry(arguments := Arguments(nest))
-            if isinstance(entry.runner, str) and arguments.is_ambiguous:
-                entry = self._entry(arguments := Arguments(nest, fixed_vectors=True))
+            misses = self._misses
+            for arguments in Arguments(nest).readings():
+                if not isinstance((entry := self._entry(arguments)).runner, str):
+                    break
+            self._misses = misses + 1 if self._misses > misses else 0  # a call counts once, whichever readings missed
         if isinstance(entry.runner, str):
             raise Unrecordable(entry.runner, entry.place)
         return entry.runner, arguments

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import zlib
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -66,16 +67,18 @@ def _outputs(nest: Any, prefix: str, ports: list[tuple[str, Value]]) -> Any:
     return {**described, "stride": nest.stride if sparse else None}
 
 
+def _recording(model: nn.Module, arguments: Arguments) -> Recording:
+    *earlier, last = arguments.readings()
+    for reading in earlier:
+        with suppress(Unrecordable):
+            return Recording(model, reading)
+    return Recording(model, last)
+
+
 def _contents(model: nn.Module, examples: list[Any]) -> tuple[str, dict[str, np.ndarray]]:
     """The Program and its weights."""
     with graph.untracked(), evaluating(model):
-        arguments = Arguments((examples, {}))
-        try:
-            recording = Recording(model, arguments)
-        except Unrecordable:
-            if not arguments.is_ambiguous:
-                raise
-            recording = Recording(model, Arguments((examples, {}), fixed_vectors=True))
+        recording = _recording(model, Arguments((examples, {})))
     outputs: list[tuple[str, Value]] = []
     returns, inputs = _outputs(recording.returned, "", outputs), _inputs(recording, examples)
     steps = passes.optimized(recording.recorder.steps, [value for _, value in outputs])

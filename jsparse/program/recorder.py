@@ -19,7 +19,7 @@ from jsparse.ops.dtypes import cast
 from jsparse.ops.records import Combination
 from jsparse.program.site_steps import SiteSteps
 from jsparse.program.stand_in import Part, StandIn, sample
-from jsparse.program.steps import Count, Step, Unrecordable, Value, to_json
+from jsparse.program.steps import EDGES, Count, Step, Unrecordable, Value, to_json
 from jsparse.runtime import graph, scopes
 from jsparse.runtime.arrays import to_var
 from jsparse.runtime.library import registry
@@ -66,6 +66,8 @@ def _signature(name: str) -> tuple[ctypes.c_void_p, dict[str, int]]:
 
 def _number(number: Any) -> Any:
     if isinstance(number, Count):
+        if number.kind == EDGES:
+            raise Unrecordable("it uses the number of edges, which changes from call to call")
         return number
     if not math.isfinite(number):
         raise Unrecordable(f"it computes with the number {number}")

@@ -16,7 +16,7 @@ from jsparse.program.backend import fuse_norms
 from jsparse.program.recorder import Recorder
 from jsparse.program.sites import RecordedIndex
 from jsparse.program.stand_in import StandIn
-from jsparse.program.steps import Count, Unrecordable, Value
+from jsparse.program.steps import EDGES, Count, Unrecordable, Value
 from jsparse.program.twin import Twin
 from jsparse.program.watch import Watch, is_library
 from jsparse.program.wrapping import jittor_wrapped
@@ -125,9 +125,11 @@ class Recording:
         self.inputs = []
         for var in arguments.vars:
             value, (rows, *others) = Value(), var.shape
-            self.inputs.append(
-                self._given(var, value, (self._rows(rows, value) if arguments.has_rows(var) else rows, *others))
-            )
+            if arguments.is_edges(var):
+                others = [self.recorder.new_count(value, EDGES)]
+            elif arguments.has_rows(var):
+                rows = self._rows(rows, value)
+            self.inputs.append(self._given(var, value, (rows, *others)))
         self.sets: list[CoordSet] = []
         for coords in arguments.sets:
             parent = None if coords.parent is None else self.sets[arguments.place(coords.parent, arguments.sets)]
@@ -174,6 +176,7 @@ class Recording:
         ]
         if any(var.value is not self.sources[var] for var in self.inputs):
             raise Unrecordable("it replaces one of its arguments in place")
+        self._check_edges()
         self.results: dict[StandIn, None] = {}
         self.made: dict[RecordedIndex, None] = {}  # the new sets among the results, and their ancestors
         mapped(self.returned, self._note_result)
@@ -181,6 +184,11 @@ class Recording:
         for var in self.recorder.overwritten:  # gradients are taken at the values that they had
             var.overwritten = False
         fuse_norms(self.recorder, outputs)
+
+    def _check_edges(self) -> None:
+        grouped = {step.args["edges"][0] for step in self.recorder.steps if step.op == "group_edges"}
+        if any(count.kind == EDGES and count.owner not in grouped for count in self.recorder.counts.values()):
+            raise Unrecordable("it takes integers [2, E] that no layer uses as edges")
 
     def _note_result(self, leaf: Any) -> None:
         if isinstance(leaf, SparseTensor):

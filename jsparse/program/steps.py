@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
 FORMAT = 1
+EDGES = "edges"  # a kind of Count that only shapes may have: no attribute of a step can name it
 
 
 class Unrecordable(BaseException):

@@ -8,6 +8,7 @@ from jsparse.backends.meta.arithmetic import combine, dropout, leaky_relu
 from jsparse.backends.meta.columns import join, split
 from jsparse.backends.meta.conv import conv
 from jsparse.backends.meta.cross_entropy import cross_entropy
+from jsparse.backends.meta.edges import edge_attention, edge_reduce
 from jsparse.backends.meta.encodings import basis_encode, grid_encode
 from jsparse.backends.meta.global_pool import global_pool, repeat_column, spread
 from jsparse.backends.meta.hash import spcount, sphash, spquery
@@ -32,6 +33,8 @@ class MetaBackend(Backend):
     block_diagonal = staticmethod(block_diagonal)
     take = staticmethod(take)
     spmm = staticmethod(spmm)
+    edge_attention = staticmethod(edge_attention)
+    edge_reduce = staticmethod(edge_reduce)
     conv = staticmethod(conv)
     depthwise = staticmethod(depthwise)
     pool = staticmethod(pool)

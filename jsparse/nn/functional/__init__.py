@@ -5,6 +5,7 @@ from jsparse.nn.functional.attention import serialized_attention
 from jsparse.nn.functional.conv import conv2d, conv3d, conv4d
 from jsparse.nn.functional.cross_entropy import cross_entropy
 from jsparse.nn.functional.downsample import spdownsample
+from jsparse.nn.functional.edges import edge_attention, edge_reduce
 from jsparse.nn.functional.fps import fps
 from jsparse.nn.functional.global_pool import global_avg_pool, global_max_pool, global_pool
 from jsparse.nn.functional.gtsv import gtsv
@@ -27,6 +28,8 @@ __all__ = [
     "conv4d",
     "linear",
     "serialized_attention",
+    "edge_attention",
+    "edge_reduce",
     "batch_norm",
     "group_norm",
     "instance_norm",

@@ -11,6 +11,7 @@ from jsparse.nn.modules.linear import Linear
 from jsparse.nn.modules.module import Module
 from jsparse.nn.modules.norm import BatchNorm, GroupNorm, InstanceNorm, LayerNorm, RMSNorm
 from jsparse.nn.modules.pool import AvgPool3d, MaxPool, MaxPool3d, SumPool3d, Upsample
+from jsparse.nn.modules.transformer_conv import TransformerConv
 from jsparse.runtime import aliases
 
 __all__ = [
@@ -20,6 +21,7 @@ __all__ = [
     "Conv4d",
     "Linear",
     "SerializedAttention",
+    "TransformerConv",
     "BatchNorm",
     "GroupNorm",
     "InstanceNorm",
