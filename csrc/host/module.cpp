@@ -3,6 +3,7 @@
 #include <pybind11/pybind11.h>
 #include <pybind11/stl.h>
 
+#include "host/surface.h"
 #include "host/voxelize.h"
 
 namespace py = pybind11;
@@ -68,6 +69,24 @@ py::array_t<T> merge(const Contiguous<T>& values, const Contiguous<int>& inverse
   return merged;
 }
 
+// Each fragment's face, voxel and barycentric coordinates. The caller checks the numbers: see `cut_faces`.
+py::tuple fragments_of(const Contiguous<double>& positions, const Contiguous<int>& faces) {
+  std::vector<Fragment> fragments;
+  {
+    const py::gil_scoped_release unlocked;
+    fragments = cut_faces(positions.data(), faces.data(), faces.size() / 3);
+  }
+  const py::ssize_t count = fragments.size(), three = 3;
+  py::array_t<int> owners(count), voxels({count, three});
+  py::array_t<float> weights({count, three});
+  for (py::ssize_t i = 0; i < count; ++i) {
+    *owners.mutable_data(i) = fragments[i].face;
+    std::copy_n(fragments[i].voxel, 3, voxels.mutable_data(i));
+    std::copy_n(fragments[i].weights, 3, weights.mutable_data(i));
+  }
+  return py::make_tuple(owners, voxels, weights);
+}
+
 // The length of `size` and the type of the positions choose among the overloads.
 template <int W, class... T>
 void define(py::module_& module) {
@@ -83,5 +102,6 @@ PYBIND11_MODULE(_host, module) {
   define<5, float, double, int32_t>(module);
   module.def("merge", &merge<float>, py::arg().noconvert(), py::arg(), py::arg(), py::arg());
   module.def("merge", &merge<double>, py::arg().noconvert(), py::arg(), py::arg(), py::arg());
+  module.def("fragments", &fragments_of);
   module.attr("uses_sparsehash") = bool(JS_SPARSEHASH);
 }

@@ -3,5 +3,6 @@
 from jsparse.backbones.resnet import SparseResNet, SparseResNet21D
 from jsparse.backbones.spvcnn import SPVCNN
 from jsparse.backbones.unet import SparseResUNet, SparseResUNet42
+from jsparse.backbones.vmnet import VMNet
 
-__all__ = ["SparseResNet", "SparseResNet21D", "SparseResUNet", "SparseResUNet42", "SPVCNN"]
+__all__ = ["SparseResNet", "SparseResNet21D", "SparseResUNet", "SparseResUNet42", "SPVCNN", "VMNet"]

@@ -16,10 +16,15 @@ if TYPE_CHECKING:
     from jsparse.data.datasets import ModelNet40, ScanFolder, SemanticKITTI
     from jsparse.data.drawing import label_colors, plot
     from jsparse.data.files import read_points, write_points
+    from jsparse.data.hierarchy import MeshHierarchy, mesh_hierarchy
     from jsparse.data.mesh import sample_surface
+    from jsparse.data.mesh_files import read_mesh
+    from jsparse.data.mesh_folder import MeshFolder
+    from jsparse.data.mesh_samples import MeshLevel, collate_meshes, mesh_sample, voxelize_surface
     from jsparse.data.metrics import ConfusionMatrix
     from jsparse.data.samples import collate_scans, scan_sample
     from jsparse.data.seeded import SeededDataset
+    from jsparse.data.surface import face_areas, labels_to_faces, labels_to_vertices, mesh_edges, vertex_normals
 
 __all__ = [
     "PointCloud",
@@ -37,6 +42,19 @@ __all__ = [
     "SemanticKITTI",
     "ScanFolder",
     "SurveyCrops",
+    "read_mesh",
+    "mesh_edges",
+    "face_areas",
+    "vertex_normals",
+    "labels_to_vertices",
+    "labels_to_faces",
+    "MeshHierarchy",
+    "mesh_hierarchy",
+    "voxelize_surface",
+    "MeshLevel",
+    "mesh_sample",
+    "collate_meshes",
+    "MeshFolder",
     "modelnet",
     "semantic_kitti",
 ]
@@ -57,6 +75,19 @@ _EXPORTS = {
     "SemanticKITTI": "datasets",
     "ScanFolder": "datasets",
     "SurveyCrops": "crops",
+    "read_mesh": "mesh_files",
+    "mesh_edges": "surface",
+    "face_areas": "surface",
+    "vertex_normals": "surface",
+    "labels_to_vertices": "surface",
+    "labels_to_faces": "surface",
+    "MeshHierarchy": "hierarchy",
+    "mesh_hierarchy": "hierarchy",
+    "voxelize_surface": "mesh_samples",
+    "MeshLevel": "mesh_samples",
+    "mesh_sample": "mesh_samples",
+    "collate_meshes": "mesh_samples",
+    "MeshFolder": "mesh_folder",
 }
 
 

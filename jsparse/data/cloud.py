@@ -84,9 +84,10 @@ class PointCloud:
             setattr(self, name, np.ascontiguousarray(array))
         if self.faces is not None:
             self.faces = whole_numbers("faces", _rows("faces", self.faces, None, (3,)))
-            outside = self.faces[(self.faces < 0) | (self.faces >= len(xyz))]
+            outside = np.flatnonzero((self.faces < 0) | (self.faces >= len(xyz)))
             if outside.size:
-                raise ValueError(f"a face names vertex {outside[0]}, counting from 0, but there are {len(xyz)}")
+                face, vertex = outside[0] // 3, self.faces.flat[outside[0]]
+                raise ValueError(f"face {face} names vertex {vertex}, counting both from 0, but there are {len(xyz)}")
         if self.las is not None and len(self.las) != len(xyz):
             self.las = None
 

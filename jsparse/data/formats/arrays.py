@@ -119,6 +119,14 @@ def read(path: Path, columns: list[str] | None) -> Attributes:
         return _from_arrays(path, list(members), load, columns)
 
 
+def read_named(path: Path, names: Iterable[str]) -> np.ndarray | None:
+    """The first of these arrays that an NPZ has."""
+    with BoundedFile(path) as file, library_errors("NPZ"), zipfile.ZipFile(file) as archive:
+        members = {name.lower().removesuffix(".npy"): name for name in archive.namelist()}
+        raw = next((archive.read(members[name]) for name in names if name in members), None)
+    return None if raw is None else parse_npy(raw)
+
+
 def write(file: BinaryIO, cloud: PointCloud, extras: Mapping[str, np.ndarray]) -> None:
     faces = {} if cloud.faces is None else {"faces": cloud.faces}
     np.savez_compressed(file, xyz=cloud.xyz, **cloud.attributes(), **faces, **extras)

@@ -16,7 +16,7 @@ import numpy as np
 
 from jsparse.data.cloud import PointCloud
 from jsparse.data.extras import require
-from jsparse.data.formats.attributes import PARTS, Attributes, from_properties
+from jsparse.data.formats.attributes import PARTS, Attributes, find_parts, from_properties, with_unlabelled
 from jsparse.data.formats.damage import BoundedFile, check_room, library_errors
 from jsparse.data.formats.ply_header import Element, Header, parse_header, size_of
 from jsparse.data.formats.text import decode, lines_of, wide_encoding
@@ -147,7 +147,7 @@ def _read_rows(plyfile: Any, path: Path, file: BinaryIO, header: Header) -> _Row
     return _read_text(plyfile, path, header) if header.is_text else _read_binary(plyfile, path, file, header)
 
 
-def read(path: Path, columns: list[str] | None) -> Attributes:
+def _read_elements(path: Path) -> _Rows:
     plyfile = require("plyfile", "Reading PLY")
     with open(path, "rb") as file:
         start = file.read(_LONGEST_HEADER)
@@ -161,6 +161,22 @@ def read(path: Path, columns: list[str] | None) -> Attributes:
                 rows = _read_rows(plyfile, path, file, packed)
             except ValueError:
                 raise error from error.__cause__
+    return rows
+
+
+def read_face_labels(path: Path) -> np.ndarray | None:
+    """The label of each triangle, which is that of the polygon that it is a part of."""
+    rows = _read_elements(path)
+    if (polygons := _polygons(rows)) is None:
+        return None
+    names = rows["face"].dtype.names or ()
+    if (place := find_parts(names).get("label")) is None:
+        return None
+    return with_unlabelled(rows["face"][names[place]]).repeat([max(len(corners) - 2, 0) for corners in polygons])
+
+
+def read(path: Path, columns: list[str] | None) -> Attributes:
+    rows = _read_elements(path)
     vertices = rows["vertex"]
     names = [name for name in vertices.dtype.names or () if vertices.dtype[name].kind != "O"]
     fields = from_properties(path, names, [np.asarray(vertices[name]) for name in names], columns)
