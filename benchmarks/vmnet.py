@@ -2,8 +2,8 @@
 
     JSPARSE_DATA=DIR python benchmarks/vmnet.py --peer-python PATH
 
-The batch has meshes from DIR/psb until its finest level has --vertices. Each step starts from arrays on the host, and so
-builds its maps, orders its edges and finds its interpolation weights anew, in both libraries.
+The batch has meshes from DIR/psb until its finest level has --vertices. Each step starts from arrays on the host, and
+so builds its maps, orders its edges and finds its interpolation weights anew, in both libraries.
 """
 
 from __future__ import annotations
@@ -112,9 +112,7 @@ def main() -> None:
         "mesh": attention_ms(edges, vertices),
         "hub": attention_ms(np.c_[edges, spokes, spokes[::-1]], vertices),
     }
-    print(
-        f"attention: {attention['mesh']:.2f} ms, and {attention['hub']:.2f} ms with {HUB_EDGES} more edges both ways at one vertex"
-    )
+    print(f"attention: {attention['mesh']:.2f} ms, and {attention['hub']:.2f} ms with a hub of {HUB_EDGES} edges")
     ours = training_step(batch, args.amp)
     print(f"training step: {ours['ms']:.1f} ms and {ours['peak_bytes'] / 2**20:.0f} MiB")
     if peer and peer["parameters"] != ours["parameters"]:

@@ -48,7 +48,7 @@ def _rotation(vector: np.ndarray) -> np.ndarray:
 def varied(
     mesh: PointCloud, rng: np.random.Generator, tilt: float = 0.3, roll: float = 0.3, stretch: float = 0.2
 ) -> PointCloud:
-    """A standardized mesh as another of its kind might have come out: principal axes have no sign, and little firmness."""
+    """A standardized mesh as another of its kind might come out: principal axes have no sign, and vary."""
     matrix = MIRRORINGS[rng.integers(len(MIRRORINGS))] * rng.uniform(1 - stretch, 1 + stretch, 3)
     if rng.random() < roll:  # the two shorter axes are often nearly equal
         matrix = matrix @ _rotation(np.array([rng.uniform(-np.pi, np.pi), 0, 0]))

@@ -98,8 +98,8 @@ class VMNet(Module):
     """A U-Net on voxels, whose decoder feeds attention along the edges of a mesh, level by level from the coarsest.
 
     Call it with the "input" and the "levels" of `data.mesh_sample` or `data.collate_meshes`. It returns two Vars
-    `[N, out_channels]` with a row for each vertex of the meshes: the features of the mesh branch, and those of the voxel
-    branch. Give each a linear head and a loss, and predict from the first.
+    `[N, out_channels]` with a row for each vertex of the meshes: the features of the mesh branch, and those of the
+    voxel branch. Give each a linear head and a loss, and predict from the first.
 
     Args:
         in_channels: of the voxels.

@@ -50,7 +50,7 @@ def both_ways(pairs: np.ndarray) -> np.ndarray:
 
 
 def stitched(xyz: np.ndarray, faces: np.ndarray) -> np.ndarray:
-    """For each vertex, the first that it is one with. Those are vertices in the same place that are loose or on a border.
+    """For each vertex, the first that it is one with: in the same place, and both loose or on a border.
 
     That closes the seams of textures and the separate triangles of STL, and leaves closed surfaces apart that touch.
     """

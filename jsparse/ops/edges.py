@@ -53,6 +53,7 @@ class Graph(NamedTuple):
         return self._lists(self.source_end, self.target_end, self.sources, self.targets, checked=False)
 
     def _lists(self, *key: int, checked: bool) -> list[jt.Var]:
+        kept: dict[tuple[int, ...], list[jt.Var]]
         made_for, kept = getattr(self.edges, "_jsparse_lists", (None, {}))
         if made_for != self.edges.id:
             kept = {}

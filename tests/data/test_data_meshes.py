@@ -62,7 +62,7 @@ def test_labels_between_faces_and_vertices():
     mesh = together(sphere(1), sphere(1, (3, 0, 0)))
     labels = np.repeat([7, 2], len(mesh.faces) // 2)
     np.testing.assert_array_equal(labels_to_faces(mesh, labels_to_vertices(mesh, labels)), labels)
-    with pytest.raises(ValueError, match="each of 160 faces, got shape .84."):
+    with pytest.raises(ValueError, match=r"each of 160 faces, got shape \[84\]"):
         labels_to_vertices(mesh, np.zeros(84, int))
 
 
