@@ -3,21 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, NamedTuple
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from jsparse import backends
+from jsparse.backbones.mesh_levels import DeviceLevel
 from jsparse.backbones.pyramid import in_turn
 from jsparse.nn import GroupNorm, Linear, SparseConvBlock, SparseConvTransposeBlock, SparseResBlock, TransformerConv
-from jsparse.nn.functional import checks, edge_reduce, relu, voxel_to_point
+from jsparse.nn.functional import checks, relu
 from jsparse.nn.functional.cat import cat
 from jsparse.nn.modules.module import Module
 from jsparse.ops.norm import Norm, norm
 from jsparse.ops.rows import ItemRows
-from jsparse.point_tensor import PointTensor
 from jsparse.runtime.arguments import count
-from jsparse.runtime.arrays import to_numpy, to_var
 from jsparse.tensor import SparseTensor
 import jittor as jt
 from jittor import nn
@@ -26,34 +23,6 @@ if TYPE_CHECKING:
     from jsparse.data.mesh_samples import MeshLevel
 
 LEVEL_CHANNELS = 32  # of the mesh branch, and what each level of the voxel branch adds
-
-
-class _Level(NamedTuple):
-    """A `MeshLevel` on the device."""
-
-    points: PointTensor
-    meshes: ItemRows
-    edges: jt.Var
-    children: jt.Var
-
-    @classmethod
-    def of(cls, level: MeshLevel, stride: int, batch_size: int) -> _Level:
-        points = to_numpy(level.points)
-        items = points[:, :1].astype(np.int32)
-        if np.any(np.diff(items[:, 0], prepend=0, append=batch_size - 1) < 0):
-            raise ValueError(
-                f"a level's points must be of the {batch_size} items of the voxels, in order: use collate_meshes"
-            )
-        # Interpolation puts a voxel's value at its lowest corner, and it belongs in the middle.
-        shifted = to_var(points - np.array([0, 1, 1, 1], np.float32) * np.float32(stride / 2)).stop_grad()
-        meshes = ItemRows(to_var(items), batch_size, True)
-        return cls(PointTensor(None, shifted), meshes, to_var(level.edges), to_var(level.children))
-
-    def sampled(self, voxels: SparseTensor) -> jt.Var:
-        return voxel_to_point(voxels, self.points).values
-
-    def to_children(self, x: jt.Var) -> jt.Var:
-        return edge_reduce(x, self.children, onto=self.children.shape[1])
 
 
 class _MeshNorm(GroupNorm):
@@ -72,7 +41,7 @@ class _Attention(Module):
         super().__init__()
         self.conv, self.norm = TransformerConv(channels, channels), _MeshNorm(channels)
 
-    def execute(self, sources: jt.Var, targets: jt.Var, level: _Level) -> jt.Var:
+    def execute(self, sources: jt.Var, targets: jt.Var, level: DeviceLevel) -> jt.Var:
         return self.norm(self.conv((sources, targets), level.edges), level.meshes)
 
 
@@ -85,7 +54,7 @@ class _MeshStage(Module):
         self.selves = nn.ModuleList([_Attention(channels), _Attention(channels)])
         self.join, self.norm = Linear(3 * channels, channels), _MeshNorm(channels)
 
-    def execute(self, voxels: SparseTensor, coarser: jt.Var | None, level: _Level) -> jt.Var:
+    def execute(self, voxels: SparseTensor, coarser: jt.Var | None, level: DeviceLevel) -> jt.Var:
         sampled = level.sampled(self.project(voxels))
         inherited = sampled if coarser is None else coarser
         x = self.cross(sampled, inherited, level)
@@ -142,8 +111,10 @@ class VMNet(Module):
             raise ValueError(f"VMNet takes voxels in 3 dimensions at stride 1, got stride {input.stride}")
         if len(levels) != self.levels:
             raise ValueError(f"this VMNet needs a hierarchy of {self.levels} levels, got {len(levels)}")
+        if any(len(fine.points) != coarse.children.shape[-1] for fine, coarse in zip(levels, levels[1:])):
+            raise ValueError("VMNet needs the levels of one hierarchy, the finest first")
         used = levels[: max(len(self.mesh_stages), 1)]
-        on_device = [_Level.of(level, 2**depth, input.batch_size) for depth, level in enumerate(used)]
+        on_device = [DeviceLevel(level, 2**depth, input.batch_size) for depth, level in enumerate(used)]
         voxels, x = self._voxel_features(input), None
         for stage, features, level in reversed(list(zip(self.mesh_stages, voxels, on_device))):
             x = level.to_children(stage(features, x, level))

@@ -23,16 +23,16 @@ _FARTHEST = 2**30  # in voxels
 
 @dataclass(frozen=True, eq=False)
 class MeshLevel:
-    """One level of a hierarchy, for one mesh or a batch. The arrays are NumPy's, or Vars.
+    """One level of a hierarchy, for one mesh or a batch, in NumPy arrays.
 
     `points` float32 `[n, 4]` has each vertex's item, which never decreases, and its position in voxels. `edges` is
     int32 `[2, E]`. `children` int32 `[2, m]` has an edge to each of the next finer level's m vertices in turn, from its
     parent here. For level 0 those are the vertices of the meshes themselves.
     """
 
-    points: Any
-    edges: Any
-    children: Any
+    points: np.ndarray
+    edges: np.ndarray
+    children: np.ndarray
 
 
 def _check_extent(positions: np.ndarray, faces: np.ndarray) -> None:

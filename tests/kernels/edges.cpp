@@ -1,7 +1,9 @@
-// The kernels over the edges of a graph, against plain loops in float64.
+// The kernels over the edges of a graph, and others for meshes, against plain loops in float64.
 #include "attention/edge_attention.h"
 #include "attention/edge_reduce.h"
 #include "harness.h"
+#include "host/surface.h"
+#include "sites/corners.h"
 
 constexpr int kSources = 301, kTargets = 203;
 
@@ -162,7 +164,43 @@ void run_on_damaged_lists() {
   }
 }
 
+// The second point is nowhere. The first lies 1/4, 1/2 and 3/4 of the way between middles, and has three of its
+// corners.
+void check_corners() {
+  Arena ctx;
+  const PointsAmongVoxels in{ctx.upload<float>(std::vector<float>{3, 3, -4, 9, NAN, NAN, INFINITY, -INFINITY}), 2, 4};
+  int *sites = ctx.scratch<int>(8), *owners = ctx.scratch<int>(16), *voxels = ctx.scratch<int>(16);
+  float* weights = ctx.scratch<float>(16);
+  std::vector<int> table(16, -1);
+  table[2 * 0] = 5, table[2 * 1] = 6, table[2 * 4] = 7;
+  lowest_corners(ctx, in, sites);
+  corner_weights(ctx, in, ctx.upload<int>(table), owners, voxels, weights);
+  EXPECT((ctx.download<int>(sites, 5) == std::vector{3, 0, -8, 4, -1}));
+  EXPECT((ctx.download<int>(voxels, 5) == std::vector{5, 6, -1, -1, 7}));
+  EXPECT((ctx.download<int>(owners + 7, 2) == std::vector{0, 1}));
+  expect_near(weights, {3 / 13.0, 9 / 13.0, 0, 0, 1 / 13.0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0});
+}
+
+// Corners on the grid's planes, and faces with no area, leave every fragment's middle in its voxel.
+void check_fragments() {
+  constexpr int kFaces = 500, kVertices = 40;
+  std::vector<double> positions = eighths(3 * kVertices);
+  for (double& position : positions) position *= 4;
+  std::vector<int> faces(3 * kFaces);
+  for (int& corner : faces) corner = below(kVertices);
+  const std::vector<Fragment> fragments = cut_faces(positions.data(), faces.data(), kFaces);
+  EXPECT(fragments.size() > 10 * kFaces);
+  for (const Fragment& fragment : fragments)
+    for (int axis = 0; axis < 3; ++axis) {
+      double middle = 0;
+      for (int i = 0; i < 3; ++i) middle += fragment.weights[i] * positions[3 * faces[3 * fragment.face + i] + axis];
+      EXPECT(std::abs(middle - fragment.voxel[axis] - 0.5) < 0.5 + 1e-5);
+    }
+}
+
 int main() {
+  check_corners();
+  check_fragments();
   check_grouping();
   for_each_type([](auto zero) {
     using T = decltype(zero);

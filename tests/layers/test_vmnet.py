@@ -2,11 +2,13 @@
 
 import numpy as np
 import pytest
-from helpers import assert_close, gradients, var
+from helpers import assert_close, gradients, random_sites, var
 from meshes import AWKWARD, sphere, together, untidy
 
+from jsparse import SparseTensor
 from jsparse.backbones import VMNet
-from jsparse.data import collate_meshes, mesh_hierarchy, mesh_sample
+from jsparse.backbones.mesh_levels import DeviceLevel
+from jsparse.data import MeshLevel, collate_meshes, mesh_hierarchy, mesh_sample
 import jittor as jt
 
 
@@ -21,6 +23,20 @@ def run(model, *samples):
 
 def test_its_size():
     assert sum(value.numel() for value in VMNet().parameters() if not value.is_stop_grad()) == 17_466_048
+
+
+@pytest.mark.parametrize("stride", [1, 4])
+def test_voxels_are_sampled_between_their_middles(device, stride):
+    rng = np.random.default_rng(0)
+    sites = random_sites(rng, 300, extent=4, stride=stride)
+    values = rng.normal(size=(len(sites), 3)).astype(np.float32)
+    points = np.float32(np.c_[np.arange(200) // 100, rng.uniform(-6, 6, (200, 3)) * stride])
+    tents = np.maximum(1 - np.abs((points[:, None, 1:] - sites[:, 1:]) / stride - 0.5), 0).prod(2)
+    tents *= points[:, :1] == sites[:, 0]
+    none = np.zeros((2, 0), np.int32)
+    got = DeviceLevel(MeshLevel(points, none, none), stride, 2).sampled(SparseTensor(values, sites, stride))
+    assert 0.3 < tents.any(1).mean() < 0.9
+    assert_close(got, tents @ values / np.maximum(tents.sum(1, keepdims=True), 1e-30), "float32")
 
 
 def test_a_mesh_gets_the_same_features_in_any_batch(device):
@@ -48,7 +64,7 @@ def test_only_the_mesh_branch_tells_apart_what_shares_its_voxels(device):
     sample = sample_of(together(ball, ball))
     whole = [y.numpy().reshape(2, len(ball), -1) for y in run(model, sample)]
     level = sample["levels"][0]
-    sample["levels"][0] = type(level)(level.points, level.edges[:, : level.edges.shape[1] // 2 + 9], level.children)
+    sample["levels"][0] = MeshLevel(level.points, level.edges[:, : level.edges.shape[1] // 2 + 9], level.children)
     surface, voxels = (y.numpy().reshape(2, len(ball), -1) for y in run(model, sample))
     assert np.array_equal(voxels, whole[1]) and np.array_equal(*voxels) and np.abs(surface[0] - surface[1]).max() > 0.1
 
@@ -65,5 +81,7 @@ def test_input_that_doesnt_fit(device):
         model(sample["input"], sample["levels"][:2])
     with pytest.raises(ValueError, match="collate_meshes"):
         model(sample["input"], collate_meshes([sample, sample])["levels"])
+    with pytest.raises(ValueError, match="the finest first"):
+        model(sample["input"], sample["levels"][::-1])
     with pytest.raises(TypeError, match="SparseTensor"):
         model(var(np.ones((3, 4))), sample["levels"])
