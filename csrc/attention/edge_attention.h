@@ -209,12 +209,13 @@ struct HeadLayout {
   static int lanes(int size) { return 1 << bit_width(ceil_div(size, V) - 1); }
 };
 
-// f(the HeadLayout for this size). The arrays must be aligned to 16 bytes.
+// f(the HeadLayout that this size and these arrays allow)
 template <class F>
-void with_head_layout(int size, F f) {
+void with_head_layout(int size, [[maybe_unused]] std::initializer_list<const void*> arrays, F f) {
 #ifdef __CUDACC__
   constexpr int kPack = 4, kWarp = 32;
-  if (size % kPack == 0 && size <= kPack * kWarp) return f(HeadLayout<kPack, true>{});
+  const bool aligned = std::all_of(arrays.begin(), arrays.end(), [](const void* at) { return is_aligned(at); });
+  if (aligned && size % kPack == 0 && size <= kPack * kWarp) return f(HeadLayout<kPack, true>{});
   f(HeadLayout<kMaxEdgeHeadSize / kWarp, false>{});
 #else
   constexpr int kUsualSize = 32;
@@ -226,7 +227,7 @@ void with_head_layout(int size, F f) {
 // Fills in.log_sum_exp and y.
 template <class T>
 void attend_edges(Context& ctx, const EdgeAttention<T>& in, const EdgeLists& incoming, T* y) {
-  with_head_layout(in.size, [&](auto layout) {
+  with_head_layout(in.size, {in.q, in.k, in.v, y}, [&](auto layout) {
     using Layout = decltype(layout);
     const int lanes = Layout::lanes(in.size);
     reduce_lists(ctx, incoming, in.heads * lanes, AttendJob<T, Layout::V, Layout::kPacked>{in, incoming, lanes, y});
@@ -237,7 +238,7 @@ template <class T>
 void edge_attention_grad(Context& ctx, const EdgeAttention<T>& in, const EdgeLists& incoming, const EdgeLists& outgoing,
                          const T* y, const T* dy, T* dq, T* dk, T* dv) {
   Wide<T>* baselines = ctx.scratch<Wide<T>>(int64_t(incoming.count) * in.heads);
-  with_head_layout(in.size, [&](auto layout) {
+  with_head_layout(in.size, {in.q, in.k, in.v, y, dy, dq, dk, dv}, [&](auto layout) {
     using Layout = decltype(layout);
     const int lanes = Layout::lanes(in.size), columns = in.heads * lanes;
     reduce_lists(ctx, incoming, columns,

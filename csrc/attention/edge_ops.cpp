@@ -29,9 +29,9 @@ struct EdgeListInput {
 struct EdgeAttentionInputs : Definition {
   static constexpr int kMaxHeads = 65535;
   Size targets, sources, channels = kChannelCount;
-  Tensor q = input("q", floats(), {targets, channels}, JSPARSE_ALIGNMENT);
-  Tensor k = input("k", q.dtype(), {sources, channels}, JSPARSE_ALIGNMENT);
-  Tensor v = input("v", q.dtype(), {sources, channels}, JSPARSE_ALIGNMENT);
+  Tensor q = input("q", floats(), {targets, channels});
+  Tensor k = input("k", q.dtype(), {sources, channels});
+  Tensor v = input("v", q.dtype(), {sources, channels});
   EdgeListInput incoming{*this, "incoming"};
   int heads = integer("heads", {1, kMaxHeads});
   double scale = real("scale");
@@ -63,9 +63,9 @@ struct EdgeAttentionOp : EdgeAttentionInputs {
 struct EdgeAttentionGradOp : EdgeAttentionInputs {
   static constexpr const char* kName = "edge_attention_grad";
   EdgeListInput outgoing{*this, "outgoing"};
-  Tensor y = input("y", q.dtype(), {targets, channels}, JSPARSE_ALIGNMENT);
+  Tensor y = input("y", q.dtype(), {targets, channels});
   Tensor log_sum_exp = input("log_sum_exp", wide(q.dtype()), {targets, heads});
-  Tensor dy = input("dy", q.dtype(), {targets, channels}, JSPARSE_ALIGNMENT);
+  Tensor dy = input("dy", q.dtype(), {targets, channels});
   Output dq = output("dq"), dk = output("dk"), dv = output("dv");
 
   Unit infer() {

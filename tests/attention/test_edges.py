@@ -88,6 +88,13 @@ def test_autocast(device, dtype):
     assert_close(y, attention(x, x, x, edges, 2), dtype)
 
 
+def test_slices_that_arent_aligned(device):
+    rng = np.random.default_rng(0)
+    edges, numbers = random_edges(rng, 200, 30, 30), rng.normal(size=241).astype(np.float32)
+    x, wanted = var(numbers).sync()[1:].reshape(30, 8), numbers[1:].reshape(30, 8)
+    assert_close(F.edge_attention(x, x, x, edges, 2), attention(wanted, wanted, wanted, edges, 2), "float32")
+
+
 def test_no_edges_and_no_vertices(backend):
     x, none = var(np.ones((3, 4))), np.zeros((2, 0), np.int32)
     for y in (F.edge_attention(x, x, x, none, 2), F.edge_reduce(x, none, "max")):
