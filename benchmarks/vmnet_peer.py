@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import itertools
 import sys
+from collections.abc import Iterator
+from contextlib import redirect_stdout
 from importlib import import_module
 from typing import Any
 
@@ -154,7 +156,7 @@ class VMNet(nn.Module):
         return [head(features) for head, features in zip(self.heads, (surface, from_voxels))]
 
 
-def main() -> None:
+def figures() -> Iterator[float]:
     host = dict(np.load(sys.argv[2]))
     # spconv needs a grid from the origin. A shift by whole cells of the coarsest level changes nothing else.
     shift = (1 - host["sites"][:, 1:].min(0) // COARSEST) * COARSEST
@@ -181,13 +183,15 @@ def main() -> None:
 
     if not loss().isfinite():
         raise SystemExit("the peer's loss isn't finite")
-    print(sum(value.numel() for value in model.parameters()), flush=True)
+    yield sum(value.numel() for value in model.parameters())
     if DEVICE == "cuda":
-        print(median_ms(run, torch.cuda.synchronize), flush=True)
+        yield median_ms(run, torch.cuda.synchronize)
         torch.cuda.reset_peak_memory_stats()  # after spconv has tuned its kernels
         run()
-        print(torch.cuda.max_memory_allocated())
+        yield torch.cuda.max_memory_allocated()
 
 
 if __name__ == "__main__":
-    main()
+    with redirect_stdout(sys.stderr):  # spconv prints its notes
+        for figure in figures():
+            print(figure, file=sys.__stdout__, flush=True)
