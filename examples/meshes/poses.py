@@ -9,6 +9,8 @@ import numpy as np
 from jsparse.data import PointCloud, face_areas
 
 MIRRORINGS = [np.diag(signs) for signs in itertools.product((1.0, -1.0), repeat=3)]
+TILT = 0.3  # the deviation of a turn about each axis, in radians
+ROLL_CHANCE, STRETCH, SHIFT = 0.3, 0.2, 0.05
 
 
 def standardized(mesh: PointCloud) -> PointCloud:
@@ -45,12 +47,10 @@ def _rotation(vector: np.ndarray) -> np.ndarray:
     return np.eye(3) + np.sin(angle) * cross + (1 - np.cos(angle)) * cross @ cross
 
 
-def varied(
-    mesh: PointCloud, rng: np.random.Generator, tilt: float = 0.3, roll: float = 0.3, stretch: float = 0.2
-) -> PointCloud:
+def varied(mesh: PointCloud, rng: np.random.Generator) -> PointCloud:
     """A standardized mesh as another of its kind might come out: principal axes have no sign, and vary."""
-    matrix = MIRRORINGS[rng.integers(len(MIRRORINGS))] * rng.uniform(1 - stretch, 1 + stretch, 3)
-    if rng.random() < roll:  # the two shorter axes are often nearly equal
+    matrix = MIRRORINGS[rng.integers(len(MIRRORINGS))] * rng.uniform(1 - STRETCH, 1 + STRETCH, 3)
+    if rng.random() < ROLL_CHANCE:  # the two shorter axes are often nearly equal
         matrix = matrix @ _rotation(np.array([rng.uniform(-np.pi, np.pi), 0, 0]))
-    mesh = transformed(mesh, matrix @ _rotation(rng.normal(0, tilt, 3)))
-    return mesh.replace(xyz=mesh.xyz + rng.uniform(-0.05, 0.05, 3))
+    mesh = transformed(mesh, matrix @ _rotation(rng.normal(0, TILT, 3)))
+    return mesh.replace(xyz=mesh.xyz + rng.uniform(-SHIFT, SHIFT, 3))

@@ -36,7 +36,7 @@ from jsparse.data.files import find_scans
 import jittor as jt
 
 WARM_UP, WEIGHT_DECAY = 0.05, 0.01
-PICTURE_POINTS = 200_000
+PICTURE_POINTS = 150_000
 
 
 def parse_arguments() -> argparse.Namespace:

@@ -63,8 +63,8 @@ def test_a_tied_maximum_gives_its_gradient_to_the_first_edge(backend):
 def test_a_hub_of_100000_edges_is_accurate_and_repeats(device):
     rng, count = np.random.default_rng(0), 100_000
     spokes = np.stack([np.arange(count), np.zeros(count, int)])
-    edges, dy = rng.permutation(np.c_[spokes, spokes[::-1]], 1), rng.normal(size=(count, 32))
-    arrays = rng.normal(size=(3, count, 32)).astype(np.float32) + np.float32([0, 0, 1])[:, None, None]
+    edges, dy = rng.permutation(np.c_[spokes, spokes[::-1]], 1), rng.normal(size=(count, 8))
+    arrays = rng.normal(size=(3, count, 8)).astype(np.float32) + np.float32([0, 0, 1])[:, None, None]
 
     def run(dtype):
         qkv = [var(array, dtype) for array in arrays]
@@ -117,7 +117,8 @@ def test_layers_share_the_ordering_until_the_edges_change(device, monkeypatch):
     calls, group = [], kernels._group
     monkeypatch.setattr(kernels, "_group", lambda *arguments: calls.append(1) or group(*arguments))
     x, edges = var([[1.0], [2.0], [4.0]]), var(np.int32([[0, 1], [2, 2]]))
-    before = F.edge_reduce(F.edge_attention(x, x, x, edges, 1) * 0 + x, edges)
+    F.edge_attention(x, x, x, edges, 1)
+    before = F.edge_reduce(x, edges)
     assert len(calls) == 2  # by target, and by source for the gradient
     edges[1, 0] = 1
     assert F.edge_reduce(x, edges).tolist() == [[0], [1], [2]]

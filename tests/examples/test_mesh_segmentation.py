@@ -1,14 +1,16 @@
-"""examples/meshes/segment.py, run as a user runs it."""
+"""examples/meshes/segment.py, by its command line."""
 
 import re
+import runpy
 
 import numpy as np
 import pytest
 import trimesh
-from helpers import ROOT, output_of, python
+from helpers import ROOT
 from meshes import soup, sphere
 
 from jsparse.data import label_colors, read_mesh, write_points
+import jittor as jt
 
 SCRIPT = ROOT / "examples/meshes/segment.py"
 SMALL = ("--width", 0.25, "--levels", 3, "--voxel_size", 0.04, "--batch_size", 2, "--lr", 0.01, "--workers", 0)
@@ -29,28 +31,36 @@ def folder(tmp_path):
     return tmp_path / "spindles"
 
 
-def test_it_learns_and_labels_a_new_mesh(folder, tmp_path):
-    output = output_of(SCRIPT, "train", folder, "--test", 1, "--steps", 60, "--output", tmp_path, *SMALL)
-    shares = list(map(float, re.findall(r"branch ([\d.]+)%", output)))
+@pytest.fixture
+def segment(monkeypatch):
+    monkeypatch.syspath_prepend(SCRIPT.parent)
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", [SCRIPT.name, *map(str, arguments)])
+        with jt.flag_scope(use_cuda=0):  # puts back the device, which the script chooses
+            runpy.run_path(str(SCRIPT), run_name="__main__")
+
+    return run
+
+
+def test_it_learns_and_labels_a_new_mesh(segment, folder, tmp_path, capsys):
+    segment("train", folder, "--test", 1, "--steps", 60, "--output", tmp_path, *SMALL)
+    shares = list(map(float, re.findall(r"branch ([\d.]+)%", capsys.readouterr().out)))
     assert len(shares) == 2 and min(shares) > 85
 
     new = spindle(4)
     write_points(tmp_path / "new.ply", soup(new))
-    output_of(
-        SCRIPT, "label", tmp_path / "spindles.safetensors", tmp_path / "new.ply", "--output", tmp_path / "out.ply"
-    )
+    segment("label", tmp_path / "spindles.safetensors", tmp_path / "new.ply", "--output", tmp_path / "out.ply")
     labelled, _ = read_mesh(tmp_path / "out.ply")
-    assert (
-        np.array_equal(labelled.xyz, soup(new).xyz) and (labelled.labels == new.labels[new.faces.ravel()]).mean() > 0.85
-    )
-    assert np.array_equal(labelled.colors, label_colors(labelled.labels == 7)) and (tmp_path / "out.png").stat().st_size
+    assert np.array_equal(labelled.xyz, soup(new).xyz)
+    assert (labelled.labels == new.labels[new.faces.ravel()]).mean() > 0.85
+    assert np.array_equal(labelled.colors, label_colors(labelled.labels == 7))
+    assert (tmp_path / "out.png").stat().st_size
 
 
-def test_bad_files_are_named(folder, tmp_path):
+def test_bad_files_are_named(segment, folder, tmp_path):
     write_points(folder / "bare.ply", sphere(1))
-    for arguments, message in (
-        (("train", folder), "bare.ply has no labels"),
-        (("label", *[folder / "0.ply"] * 2), "isn't a model"),
-    ):
-        result = python(SCRIPT, *arguments, cwd=tmp_path)
-        assert result.returncode and message in result.stderr and "Traceback" not in result.stderr
+    with pytest.raises(SystemExit, match=r"bare\.ply has no labels"):
+        segment("train", folder, "--output", tmp_path)
+    with pytest.raises(SystemExit, match=r"0\.ply is damaged, or isn't a model"):
+        segment("label", folder / "0.ply", folder / "1.ply")
