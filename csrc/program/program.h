@@ -64,10 +64,11 @@ inline const std::vector<Builtin>& builtins() {
 // The operations that a Program may call. Each is safe on any tensors that pass its checks, once its row numbers come
 // from the executor.
 constexpr std::string_view kCallable =
-    " attention attention_grad gather_taps rotate scatter_taps"
-    " activate affine cast combine compare conv conv_weight_grad depthwise depthwise_weight_grad divide dropout floor"
-    " from_dense gate global_pool join merge_points norm norm_grad patch_attention pool pool_grad"
-    " power row_norm row_norm_grad split spread take_rows to_dense to_floats uniform ";
+    " activate affine attention attention_grad cast combine compare conv conv_weight_grad depthwise"
+    " depthwise_weight_grad divide dropout floor from_dense gate gather_taps global_pool join merge_points norm"
+    " norm_grad patch_attention pool pool_grad power rotate row_norm row_norm_grad scatter_taps split spread"
+    " take_rows to_dense to_floats uniform"
+    " group_edges edge_attention edge_attention_grad edge_reduce edge_reduce_grad ";  // these trust no row numbers
 
 // The parameters that take row numbers, their count, or a dense grid. They are filled from the geometry that a step is
 // "over".

@@ -4,6 +4,7 @@ from jsparse.backbones.point_transformer import LitePT, PointTransformerV3
 from jsparse.backbones.resnet import SparseResNet, SparseResNet21D
 from jsparse.backbones.spvcnn import SPVCNN
 from jsparse.backbones.unet import SparseResUNet, SparseResUNet42
+from jsparse.backbones.vmnet import VMNet
 
 __all__ = [
     "SparseResNet",
@@ -13,4 +14,5 @@ __all__ = [
     "SPVCNN",
     "PointTransformerV3",
     "LitePT",
+    "VMNet",
 ]

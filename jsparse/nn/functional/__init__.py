@@ -6,6 +6,7 @@ from jsparse.nn.functional.binary_loss import binary_cross_entropy_with_logits, 
 from jsparse.nn.functional.conv import conv2d, conv3d, conv4d
 from jsparse.nn.functional.cross_entropy import cross_entropy, dice_loss, focal_loss, lovasz_softmax
 from jsparse.nn.functional.downsample import spdownsample
+from jsparse.nn.functional.edges import edge_attention, edge_reduce
 from jsparse.nn.functional.fps import fps
 from jsparse.nn.functional.global_pool import global_avg_pool, global_max_pool, global_pool
 from jsparse.nn.functional.gtsv import gtsv
@@ -40,6 +41,8 @@ __all__ = [
     "space_to_channel",
     "channel_to_space",
     "trellis_avg_pool3d",
+    "edge_attention",
+    "edge_reduce",
     "batch_norm",
     "group_norm",
     "instance_norm",
