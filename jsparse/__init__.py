@@ -70,6 +70,7 @@ _PACKAGES = (
     "convert",
     "data",
     "deploy",
+    "detection",
     "distributed",
     "fields",
     "linalg",

@@ -26,6 +26,7 @@ PACKAGES = (
     ".fields",
     ".distributed",
     ".deploy",
+    ".detection",
     ".survey",
 )
 

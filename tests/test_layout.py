@@ -8,7 +8,7 @@ from helpers import ROOT
 # A module imports from its own line and from later ones.
 LAYERS = [
     ("__init__", "__main__", "building", "doctor", "labelling"),
-    ("survey",),
+    ("detection", "survey"),
     ("backbones", "convert", "data", "distributed", "fields", "optim", "program"),
     ("deploy",),
     ("nn",),
@@ -73,7 +73,7 @@ def test_backends_replace_every_function():
 FOLDERS = [
     ("binding", "host"),
     ("program",),
-    ("attention", "conv", "fields", "geometry", "layers", "linalg", "optim", "sites"),
+    ("attention", "conv", "detection", "fields", "geometry", "layers", "linalg", "optim", "sites"),
     ("registry",),
     ("core",),
     ("include",),
