@@ -38,7 +38,7 @@ class Taps:
     @property
     def reflected(self) -> Taps:
         """The window of the negated offsets."""
-        return _taps_of(self.window._replace(first=tuple(-offset for offset in self.last)))
+        return taps_of(self.window._replace(first=tuple(-offset for offset in self.last)))
 
     @cached_property
     def offsets(self) -> jt.Var:
@@ -53,7 +53,7 @@ class Taps:
         return to_var(np.append(ranks * 32 // max(len(ranks), 32), 0).astype(np.int32))
 
 
-_taps_of = cache(Taps)
+taps_of = cache(Taps)
 
 
 class Geometry:
@@ -94,7 +94,7 @@ class Geometry:
         if taps is None:
             spacing = tuple(t * d for t, d in zip(tensor_stride, self.dilation))
             first = tuple(-before * step for before, step in zip(self._before, spacing))
-            taps = self._taps[tensor_stride] = _taps_of(Window(self.kernel_size, first, spacing))
+            taps = self._taps[tensor_stride] = taps_of(Window(self.kernel_size, first, spacing))
         return taps
 
 

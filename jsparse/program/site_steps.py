@@ -27,6 +27,7 @@ class SiteSteps:
     def __init__(self, recorder: Recorder) -> None:
         self._recorder = recorder
         self._voxel_sets: set[RecordedIndex] = set()  # which need no second check
+        self._grids: dict[tuple[Any, ...], RecordedIndex] = {}
 
     def index(self, positions: Any, stride: tuple[int, ...], batch_size: int | None, bounds: Bounds) -> RecordedIndex:
         """The set that `CoordSet` makes."""
@@ -80,6 +81,14 @@ class SiteSteps:
         _check_recorded(source, centres)
         [rows] = self._recorder.geometry("match", of=source.value, centres=centres.value)
         return RecordedMap(self._recorder, rows, 1, source.rows, centres.rows)
+
+    def full_grid(self, items: int | Count, cells: tuple[int, ...], spacing: tuple[int, ...]) -> RecordedIndex:
+        key = items, cells, spacing
+        if key not in self._grids:
+            [positions] = self._recorder.geometry("full_grid", batch=items, cells=cells, spacing=spacing)
+            [sites] = self._recorder.geometry("sites", positions=positions, stride=spacing)
+            self._grids[key] = RecordedIndex(self._recorder, sites, spacing, None)
+        return self._grids[key]
 
     def dense(self, values: StandIn, index: RecordedIndex, origin: Any) -> StandIn:
         _check_recorded(index)

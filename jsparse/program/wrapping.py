@@ -12,6 +12,9 @@ from functools import wraps
 from typing import Any
 
 from jsparse.nn import functional
+from jsparse.nn.functional.dense import Cells
+from jsparse.nn.modules.dense import FUSED_CONVS, is_dense, run_conv, run_pool
+from jsparse.nn.modules.fused import run_layers
 from jsparse.ops.columns import common_dtype
 from jsparse.ops.conv import conv
 from jsparse.ops.dtypes import cast
@@ -53,7 +56,17 @@ def _promoted(x: StandIn, *parameters: Any) -> StandIn:
     return cast(floats(x), common_dtype([floats(var) for var in (x, *parameters) if var is not None]))
 
 
+def _pool(layer: nn.Pool, x: StandIn) -> StandIn:
+    pooled = run_pool(layer, floats(x))
+    if pooled is None:
+        raise Unrecordable("its pooling has a recorded form only as a plain maximum or mean, without ceil_mode")
+    return pooled
+
+
 def _batch_norm(layer: nn.BatchNorm, x: StandIn) -> StandIn:
+    if is_dense(x):
+        cells = Cells.of(x)
+        return cells._replace(values=_batch_norm(layer, cells.values)).dense()
     weight, bias = (layer.weight, layer.bias) if layer.affine else (None, None)
     mean, variance = layer.running_mean, layer.running_var
     x = _promoted(x, mean, variance, weight, bias)
@@ -105,6 +118,9 @@ def _forms() -> Iterator[tuple[Any, str, Callable[..., Any]]]:
     yield nn.BatchNorm, "execute", _batch_norm
     yield nn.LayerNorm, "execute", _layer_norm
     yield nn.Dropout, "execute", _dropout
+    yield nn.Sequential, "execute", lambda layers, x: run_layers(list(layers.layers.values()), x)
+    yield from ((layer, "execute", lambda layer, x: run_conv(layer, floats(x))) for layer in FUSED_CONVS)
+    yield from ((layer, "execute", _pool) for layer in (nn.Pool, nn.Pool3d))
 
 
 def _is_recorded(argument: Any) -> bool:

@@ -13,12 +13,12 @@ from jsparse.nn.functional import checks
 from jsparse.nn.functional.conv import conv_features, conv_sites
 from jsparse.nn.modules.activation import LeakyReLU, ReLU
 from jsparse.nn.modules.conv import Conv2d, Conv3d, Conv4d
-from jsparse.nn.modules.module import Module
+from jsparse.nn.modules.dense import FUSED_CONVS, is_dense, run_dense
+from jsparse.nn.modules.module import Module, is_plain
 from jsparse.nn.modules.norm import BatchNorm, GroupNorm, InstanceNorm
 from jsparse.ops.conv_norm import conv_norm
 from jsparse.ops.norm import norm
 from jsparse.ops.shared_norm import shared_norm
-from jsparse.runtime.jittor_internals import HOOK_ATTRIBUTES
 from jsparse.tensor import SparseTensor
 from jittor import nn
 
@@ -26,11 +26,6 @@ Model = TypeVar("Model", bound=nn.Module)
 
 _CONVS = (Conv3d, Conv2d, Conv4d)
 _NORMS = (BatchNorm, GroupNorm, InstanceNorm)
-
-
-def is_plain(layer: Any, *kinds: type) -> bool:
-    """Whether calling `layer` would do just what one of `kinds` does."""
-    return type(layer) in kinds and HOOK_ATTRIBUTES.isdisjoint(layer.__dict__)
 
 
 def _slope(layer: Any) -> float | None:
@@ -53,6 +48,9 @@ def run_layers(
     """
     at, end, backend = 0, len(layers), backends.select()
     while at < end:
+        if onto is None and skip is None and is_dense(x):
+            x, layers = run_dense(layers[at:], x, nn.Sequential, FusedSequential)
+            return run_layers(layers, x)
         first = layers[at]
         conv = first if is_plain(first, *_CONVS) and first.groups == 1 and first.algorithm != "jittor" else None
         norm_at = at if conv is None else at + 1
@@ -103,10 +101,20 @@ class FusedSequential(Module, nn.Sequential):
 
 
 def fuse(model: Model) -> Model:
-    """Turns every plain `Sequential` in `model` into a `FusedSequential`, in place. The state dict keeps its keys."""
+    """Turns every plain `Sequential` in `model` into a `FusedSequential`, in place. The state dict keeps its keys.
+
+    Jittor's dense `Conv2d`, `Conv3d` and their transposed forms then run on JSparse's kernels too, with the norms,
+    activations and pooling that follow them in a `Sequential`.
+
+    >>> neck = fuse(nn.Sequential(nn.Conv2d(3, 8, 3, 2, 1), nn.BatchNorm2d(8), nn.ReLU()))
+    >>> list(neck(jt.array(np.ones((1, 3, 9, 9), np.float32))).shape)
+    [1, 8, 5, 5]
+    """
     if not isinstance(model, nn.Module):
         raise TypeError(f"fuse takes a Module, got {type(model).__name__}")
     for module in model.modules():
         if type(module) is nn.Sequential:
             module.__class__ = FusedSequential
+        elif type(module) in FUSED_CONVS:
+            module.__class__ = FUSED_CONVS[type(module)]
     return model

@@ -7,11 +7,17 @@ from typing import Any, Callable, Optional
 
 from jsparse.ops.autograd import attach_all, needs_grad, pin, tracks_gradients
 from jsparse.point_tensor import PointTensor
+from jsparse.runtime.jittor_internals import HOOK_ATTRIBUTES
 from jsparse.tensor import SparseTensor
 import jittor as jt
 from jittor import nn
 
 Hook = Callable[[tuple[Optional[jt.Var], ...]], Any]
+
+
+def is_plain(layer: Any, *kinds: type) -> bool:
+    """Whether calling `layer` would do just what one of `kinds` does."""
+    return type(layer) in kinds and HOOK_ATTRIBUTES.isdisjoint(layer.__dict__)
 
 
 def _floats(item: Any) -> jt.Var | None:
