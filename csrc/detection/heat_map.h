@@ -1,15 +1,16 @@
 // Boxes as peaks of a heat map seen from above (CenterPoint; Yin et al., 2021), and back.
 //
-// Maps are [items][channels][X][Y]. The heat has a channel for each class. The codes have eight, which describe a box
-// from a cell: its centre's offset from the cell's in cells (2), its z, the logarithms of its sizes (3), and the sine
-// and cosine of its heading.
+// Maps are [items][channels][X][Y]. The heat has a channel for each class. The codes have ten, which describe a box
+// from a cell: its centre's offset from the cell's in cells (2), its z, the logarithms of its sizes (3), the sine and
+// cosine of its heading, and those of twice its heading. The last pair gives the box's axis, and is the same for both
+// of its ends. So it can be learned where front and back look alike, and the first pair only has to choose the end.
 #pragma once
 
 #include "detection/nms.h"
 
 namespace jsparse {
 
-constexpr int kCodeChannels = 8;
+constexpr int kCodeChannels = 10;
 constexpr int kScoreColumn = kBoxColumns, kLabelColumn = kBoxColumns + 1, kDetectionColumns = kBoxColumns + 2;
 
 // Cell (i, j) reaches from origin + (i, j) * cell to the next.
@@ -91,7 +92,7 @@ inline void heat_targets(Context& ctx, HeatGrid grid, Objects objects, int items
           const UprightBox box = UprightBox::of(objects.boxes + owner * kBoxColumns);
           code = {{(box.x - grid.origin[0]) / grid.cell[0] - (i + 0.5),
                    (box.y - grid.origin[1]) / grid.cell[1] - (j + 0.5), box.z, log(box.length), log(box.width),
-                   log(box.height), sin(box.heading), cos(box.heading)}};
+                   log(box.height), sin(box.heading), cos(box.heading), sin(2 * box.heading), cos(2 * box.heading)}};
         }
         for (int c = 0; c < kCodeChannels; ++c) targets.codes[(item * kCodeChannels + c) * cells + cell] = code[c];
         targets.weights[at] = weight;
@@ -132,10 +133,12 @@ inline void decode_item(Context& ctx, HeatGrid grid, const float* logits, const 
         const int64_t at = order[rank], cell = at % cells;
         Array<double, kCodeChannels> code;
         for (int c = 0; c < kCodeChannels; ++c) code[c] = codes[c * cells + cell];
+        const double axis = atan2(code[8], code[9]) / 2, end = sin(axis) * code[6] + cos(axis) * code[7] < 0 ? -1 : 1;
         const Row row{{float(grid.origin[0] + (cell / grid.size[1] + 0.5 + code[0]) * grid.cell[0]),
                        float(grid.origin[1] + (cell % grid.size[1] + 0.5 + code[1]) * grid.cell[1]), float(code[2]),
-                       float(exp(code[3])), float(exp(code[4])), float(exp(code[5])), float(atan2(code[6], code[7])),
-                       float(1 / (1 + exp(-double(logits[at])))), float(at / cells)}};
+                       float(exp(code[3])), float(exp(code[4])), float(exp(code[5])),
+                       float(atan2(end * sin(axis), end * cos(axis))), float(1 / (1 + exp(-double(logits[at])))),
+                       float(at / cells)}};
         rows[rank] = row;
         candidates[rank] = {UprightBox::of(row.at), row[kLabelColumn], 0};
         kept[rank] = sorted[rank] != kNoPeak && !(row[kScoreColumn] < rules.least_score);

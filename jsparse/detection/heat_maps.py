@@ -24,7 +24,7 @@ _heat_targets, _decode_boxes = Operation("heat_targets"), Operation("decode_boxe
 
 
 class HeatTargets(NamedTuple):
-    """What `HeatMaps.targets` gives: `heat` `[B, classes, X, Y]`, `codes` `[B, 8, X, Y]`, `weights` `[B, 1, X, Y]`."""
+    """From `HeatMaps.targets`: `heat` `[B, classes, X, Y]`, `codes` `[B, 10, X, Y]`, `weights` `[B, 1, X, Y]`."""
 
     heat: jt.Var
     codes: jt.Var
@@ -49,8 +49,9 @@ def _numbers(name: str, values: Any, rows: int, allowed: range) -> jt.Var:
 class HeatMaps:
     """The maps of a CenterPoint head: a heat for each class, and a code for a box, at each cell of a grid.
 
-    A code is the centre's offset from the cell's in cells (2), its z, the logarithms of the sizes (3), and the sine
-    and cosine of the heading.
+    A code is the centre's offset from the cell's in cells (2), its z, the logarithms of the sizes (3), the sine and
+    cosine of the heading, and those of twice the heading. The last pair gives the box's axis, which can be learned even
+    where front and back look alike. The first chooses the end.
 
     Args:
         classes: their number.
@@ -65,7 +66,7 @@ class HeatMaps:
     ([[3.25, 1.0, -1.0, 4.0, 2.0, 1.0, 0.0]], [1])
     """
 
-    CODE_CHANNELS = 8
+    CODE_CHANNELS = 10
 
     def __init__(self, classes: int, origin: Any, cell_size: Any, shape: Any) -> None:
         self.classes, self.origin = count("classes", classes), checks.position("origin", origin, 2)
@@ -111,7 +112,7 @@ class HeatMaps:
 
         Args:
             logits: `[B, classes, X, Y]`. A score is the sigmoid of one.
-            codes: `[B, 8, X, Y]`.
+            codes: `[B, 10, X, Y]`.
             min_score: lower scores are dropped.
             threshold: that of `nms`, within each class.
             candidates: how many of an item's highest local maxima take part, up to 65,536 and the size of its logits.

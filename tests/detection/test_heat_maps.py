@@ -46,7 +46,8 @@ def test_targets(device):
     assert np.count_nonzero(weights) == 9 + 9 + 4 and np.array_equal(
         weights, heat.max(1, keepdims=True) * (weights > 0)
     )
-    assert_close(codes[1, :, 11, 7], [-0.9, 0.9, -1, *np.log([4, 2, 1.5]), np.sin(2.5), np.cos(2.5)], "float32")
+    angles = np.sin(2.5), np.cos(2.5), np.sin(5), np.cos(5)
+    assert_close(codes[1, :, 11, 7], [-0.9, 0.9, -1, *np.log([4, 2, 1.5]), *angles], "float32")
 
 
 def test_the_radius_keeps_the_overlap(device):
@@ -61,7 +62,7 @@ def test_what_targets_leave_out(device):
     boxes = [[16, 12, 0, 4, 2, 1, 0], [1e30, 12, 0, 4, 2, 1, 0], [0, 12, 0, 4, 0, 1, 0], [0, 12, 0, 4, 2, 1, 0]]
     for targets in (MAPS.targets(boxes, [0, 0, 0, -1]), MAPS.targets([], [])):
         assert not any(numpy(each).any() for each in targets)
-        logits, codes = var(np.zeros((1, 2, 40, 48), np.float32)), var(np.ones((1, 8, 40, 48), np.float32))
+        logits, codes = var(np.zeros((1, 2, 40, 48), np.float32)), var(np.ones((1, 10, 40, 48), np.float32))
         assert focal_loss(logits, targets.heat).item() == pytest.approx(2 * 40 * 48 * np.log(2) / 4)
         assert code_loss(codes, targets.codes, targets.weights).item() == 0
 
@@ -104,7 +105,7 @@ def test_decoding_gives_the_boxes_back(device):
 
 
 def test_a_diverged_prediction_is_not_taken_for_an_empty_one(device):
-    logits, codes = np.full((1, 2, 40, 48), np.nan, np.float32), np.zeros((1, 8, 40, 48), np.float32)
+    logits, codes = np.full((1, 2, 40, 48), np.nan, np.float32), np.zeros((1, 10, 40, 48), np.float32)
     with pytest.raises(ValueError, match="row 0 of scores isn't finite"):
         split_detections(MAPS.decode(var(logits), var(codes)))
 

@@ -147,14 +147,14 @@ void check_heat_maps() {
   const HeatGrid grid{{-4, -4}, {0.5, 0.6}, {70, 45}, 3};
   Values boxes = random_boxes(kObjects, 1), labels;
   for (int i = 0; i < kObjects; ++i) boxes[i * 7] += i % 4 * 8, boxes[i * 7 + 1] += i / 4 * 8, labels.push_back(i % 3);
-  const HeatTargets targets{ctx.scratch<float>(6 * kCells), ctx.scratch<float>(16 * kCells),
+  const HeatTargets targets{ctx.scratch<float>(6 * kCells), ctx.scratch<float>(20 * kCells),
                             ctx.scratch<float>(2 * kCells)};
   heat_targets(ctx, grid, {floats(ctx, boxes), ctx.upload<int>(labels), ctx.upload<int>(Values(kObjects, 1)), kObjects},
                2, 0.1, 2, targets);
   float* detections = ctx.scratch<float>(kCandidates * 9);
   for (int item : {0, 1}) {
-    decode_item(ctx, grid, targets.heat + item * 3 * kCells, targets.codes + item * 8 * kCells, {kCandidates, 0.6, 0.1},
-                detections);
+    decode_item(ctx, grid, targets.heat + item * 3 * kCells, targets.codes + item * 10 * kCells,
+                {kCandidates, 0.6, 0.1}, detections);
     const Values got = ctx.download(detections, kCandidates * 9);
     for (int row = 0; row < kCandidates; ++row) {
       EXPECT((got[row * 9 + 8] >= 0) == (row < item * kObjects));
@@ -165,8 +165,8 @@ void check_heat_maps() {
     }
   }
 
-  const Values heat = ctx.download(targets.heat, 6 * kCells), codes = ctx.download(targets.codes, 16 * kCells);
-  const Values weights = ctx.download(targets.weights, 2 * kCells), predicted = eighths(16 * kCells);
+  const Values heat = ctx.download(targets.heat, 6 * kCells), codes = ctx.download(targets.codes, 20 * kCells);
+  const Values weights = ctx.download(targets.weights, 2 * kCells), predicted = eighths(20 * kCells);
   Values terms, slopes;
   for (int i = 0; i < 6 * kCells; ++i) {
     const auto focal = [&](double logit) {
@@ -178,11 +178,11 @@ void check_heat_maps() {
   }
   check_loss(ctx, FocalLoss<float>{ctx.upload<float>(predicted), targets.heat}, terms, slopes, kObjects);
   terms.clear(), slopes.clear();
-  for (int i = 0; i < 16 * kCells; ++i) {
-    const double weight = weights[i / (8 * kCells) * kCells + i % kCells], error = predicted[i] - codes[i];
+  for (int i = 0; i < 20 * kCells; ++i) {
+    const double weight = weights[i / (10 * kCells) * kCells + i % kCells], error = predicted[i] - codes[i];
     terms.push_back(weight * std::abs(error)), slopes.push_back(error ? std::copysign(weight, error) : 0);
   }
-  check_loss(ctx, CodeLoss<float>{ctx.upload<float>(predicted), targets.codes, targets.weights, 8, kCells}, terms,
+  check_loss(ctx, CodeLoss<float>{ctx.upload<float>(predicted), targets.codes, targets.weights, 10, kCells}, terms,
              slopes, std::accumulate(weights.begin(), weights.end(), 0.0));
 }
 
