@@ -18,7 +18,7 @@ NECK_STRIDE = 2 * ENCODER_STRIDE
 NECK_LAYERS = 6  # at each of its two resolutions
 FIRST_SCORE = 0.02  # of every cell before training, since nearly all are empty
 # Brings x, y, z and intensity to like sizes. In metres, x and y would drown the shape of an object.
-FEATURE_SCALES = np.float32([0.02, 0.02, 1, 2])
+FEATURE_SCALES = np.array([0.02, 0.02, 1, 2], np.float32)
 
 
 def voxel_grid(voxel_size: float, limits: Sequence[float]) -> VoxelEncoder:

@@ -140,5 +140,7 @@ def split_detections(detections: Any) -> list[Detections]:
     for item, rows in enumerate(array):
         used = rows[rows[:, _LABEL] >= 0]
         boxes = checks.host_boxes(f"the detections of item {item}", used[:, :BOX_COLUMNS])
-        items.append(Detections(boxes, checks.host_scores(used[:, _SCORE], len(used)), np.int32(used[:, _LABEL])))
+        items.append(
+            Detections(boxes, checks.host_scores(used[:, _SCORE], len(used)), used[:, _LABEL].astype(np.int32))
+        )
     return items

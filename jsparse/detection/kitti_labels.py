@@ -37,7 +37,7 @@ class KittiObjects(NamedTuple):
 
     def take(self, rows: np.ndarray) -> KittiObjects:
         """The objects at some row numbers, or under a mask."""
-        return self._make(None if column is None else column[rows] for column in self)
+        return KittiObjects._make(None if column is None else column[rows] for column in self)
 
 
 def _parse(place: str, line: str, width: int | None) -> tuple[str, list[float]]:

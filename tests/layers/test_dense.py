@@ -130,11 +130,11 @@ def test_a_chain(device, training, monkeypatch):
 
 
 def test_jittors_own_layers_give_the_same(device):
-    model, x = neck(), var(np.random.default_rng(2).normal(size=(2, 3, 9, 7)))
-    model.eval()
+    (conv, *_), _, (up, *_), mean = neck()
+    model, x = nn.Sequential(conv, up, mean), var(np.random.default_rng(2).normal(size=(2, 3, 9, 7)))
     with jt.flag_scope(use_cuda=0):
         wanted = model(x).numpy()
-    assert_close(spnn.fuse(model)(x), wanted, 1e-7)  # Jittor's slope is a float32
+    assert_close(spnn.fuse(model)(x), wanted, "float64")
 
 
 def test_other_layers_and_hooks_get_the_channels_first(device):
