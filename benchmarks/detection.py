@@ -66,7 +66,7 @@ def detector_cases(root: Path) -> Iterator[Case]:
     detector.eval()
     yield "CenterPoint, from points to boxes", without_gradients(lambda: detector(points)), 1
 
-    network.train()
+    detector.train()
     batch = detection.collate_scenes(list(map(frames.scene, range(TRAINING_BATCH))))
     optimizer, rows = optim.AdamW(network.parameters(), 1e-4), on_device(batch.pop("points")).stop_grad()
 
