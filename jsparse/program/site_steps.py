@@ -87,7 +87,9 @@ class SiteSteps:
         if key not in self._grids:
             [positions] = self._recorder.geometry("full_grid", batch=items, cells=cells, spacing=spacing)
             [sites] = self._recorder.geometry("sites", positions=positions, stride=spacing)
-            self._grids[key] = RecordedIndex(self._recorder, sites, spacing, None)
+            # Features pass between grids that differ only in their spacing, so those share a count.
+            rows = next((grid.rows for other, grid in self._grids.items() if other[:2] == key[:2]), None)
+            self._grids[key] = RecordedIndex(self._recorder, sites, spacing, None, rows)
         return self._grids[key]
 
     def dense(self, values: StandIn, index: RecordedIndex, origin: Any) -> StandIn:
