@@ -73,6 +73,7 @@ _PACKAGES = (
     "convert",
     "data",
     "deploy",
+    "detection",
     "distributed",
     "fields",
     "linalg",
