@@ -4,7 +4,7 @@ PYTHON ?= $(shell for p in python3 python3.12 python3.11 python3.10 python3.9; d
 BIN := .venv/bin
 HEADERS := $(wildcard csrc/*/*.h csrc/*/*.cuh)
 CXX_SOURCES := $(HEADERS) $(wildcard csrc/*/*.cpp benchmarks/*.cu* tests/*/*.cpp tests/kernels/*.c tests/kernels/*.h)
-CXX_SOURCES += $(wildcard examples/deploy/*.cpp)
+CXX_SOURCES += $(wildcard examples/deploy/*.cpp examples/deploy/*.h)
 KERNEL_TESTS := $(basename $(notdir $(wildcard tests/kernels/*.cpp)))
 
 .PHONY: demo test lint format sanitize cuda-check cuda-sanitize

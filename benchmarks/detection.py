@@ -10,6 +10,7 @@ import os
 import re
 import runpy
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, Callable
 
@@ -65,18 +66,22 @@ def detector_cases(root: Path) -> Iterator[Case]:
     detector, points = example["Detector"](network, 0), on_device(frames.scene(0).points).stop_grad()
     detector.eval()
     yield "CenterPoint, from points to boxes", without_gradients(lambda: detector(points)), 1
+    compiled = jsparse.compile(detector, strict=True)
+    yield "CenterPoint, from points to boxes, compiled", without_gradients(lambda: compiled(points)), 1
 
     detector.train()
     batch = detection.collate_scenes(list(map(frames.scene, range(TRAINING_BATCH))))
     optimizer, rows = optim.AdamW(network.parameters(), 1e-4), on_device(batch.pop("points")).stop_grad()
 
-    def step() -> jt.Var:
-        (logits, codes), wanted = network(rows, TRAINING_BATCH), network.maps.targets(**batch)
+    def step(model: nn.Module) -> jt.Var:
+        (logits, codes), wanted = model(rows, TRAINING_BATCH), network.maps.targets(**batch)
         loss = detection.focal_loss(logits, wanted.heat) + detection.code_loss(codes, wanted.codes, wanted.weights)
         optimizer.step(loss)
         return loss
 
-    yield f"CenterPoint, a training step on {TRAINING_BATCH} frames", step, 1
+    name = f"CenterPoint, a training step on {TRAINING_BATCH} frames"
+    yield name, partial(step, network), 1
+    yield f"{name}, compiled", partial(step, jsparse.compile(network, strict=True)), 1
 
 
 def cases(on_gpu: bool) -> Iterator[Case]:

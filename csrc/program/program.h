@@ -64,10 +64,10 @@ inline const std::vector<Builtin>& builtins() {
 // The operations that a Program may call. Each is safe on any tensors that pass its checks, once its row numbers come
 // from the executor.
 constexpr std::string_view kCallable =
-    " activate affine attention attention_grad cast combine compare conv conv_weight_grad depthwise"
-    " depthwise_weight_grad divide dropout floor from_dense gate gather_taps global_pool join merge_points norm"
-    " norm_grad patch_attention pool pool_grad power rotate row_norm row_norm_grad scatter_taps split spread"
-    " take_rows to_dense to_floats uniform"
+    " activate affine attention attention_grad cast combine compare conv conv_weight_grad decode_boxes depthwise"
+    " depthwise_weight_grad divide dropout floor from_dense full_grid gate gather_taps global_pool join merge_points"
+    " norm norm_grad patch_attention permute place_points pool pool_grad power rotate row_norm row_norm_grad"
+    " scatter_taps split spread take_rows to_dense to_floats uniform"
     " group_edges edge_attention edge_attention_grad edge_reduce edge_reduce_grad ";  // these trust no row numbers
 
 // The parameters that take row numbers, their count, or a dense grid. They are filled from the geometry that a step is

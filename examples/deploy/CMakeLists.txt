@@ -14,5 +14,6 @@ function(add_example name)
   target_link_libraries(${name} PRIVATE jsparse::jsparse)
 endfunction()
 
+add_example(find_boxes)
 add_example(label_sweep)
 add_example(train_field)

@@ -12,25 +12,9 @@
 #include <string>
 #include <vector>
 
-#include "jsparse.h"
+#include "sweep.h"
 
 namespace {
-
-constexpr int64_t kColumns = 4;
-
-void check(jsparse_status status) {
-  if (status != JSPARSE_OK) throw std::runtime_error(jsparse_last_error());
-}
-
-std::vector<float> read_sweep(const std::string& path) {
-  std::ifstream file(path, std::ios::binary);
-  std::vector<float> points;
-  for (float point[kColumns]; file.read(reinterpret_cast<char*>(point), sizeof(point));)
-    points.insert(points.end(), point, point + kColumns);
-  if (!file.eof()) throw std::runtime_error("can't read " + path);
-  if (file.gcount()) throw std::runtime_error(path + " is no whole number of points of four float32");
-  return points;
-}
 
 // The place of the highest score of each point.
 std::vector<uint32_t> label(const jsparse_program* model, jsparse_device device, std::vector<float>& points) {

@@ -2,6 +2,7 @@
 
 python examples/detection/detect.py --train KITTI --amp
 python examples/detection/detect.py --predict sweep.bin
+python examples/detection/detect.py --export detector.safetensors
 python examples/detection/detect.py --demo
 """
 
@@ -48,6 +49,7 @@ DEMO_DEFAULTS = {
     "repeat": 2,
     "voxel_size": 0.1,
     "width": 0.2,
+    "compile": False,
     "lr": 1e-2,
     "limits": list(streets.LIMITS),
     "classes": ["Car"],
@@ -68,7 +70,8 @@ def parse_arguments() -> argparse.Namespace:
     add, task = parser.add_argument, parser.add_mutually_exclusive_group().add_argument
     task("--train", type=Path, metavar="KITTI", help="the data set's folder, with the lists train.txt and val.txt")
     task("--predict", type=Path, metavar="FILE", help="find the boxes in FILE with the checkpoint at --save_path")
-    add("--demo", action="store_true", help="train a small model on generated streets, or with --predict use that")
+    task("--export", type=Path, metavar="FILE", help="write that model, from points to boxes, to run without Jittor")
+    add("--demo", action="store_true", help="train a small model on generated streets, or predict or export with that")
     add("--classes", nargs="+", choices=list(PASTED), help="default %(default)s")
     add("--limits", nargs=6, type=float, metavar=tuple("xyzXYZ"), help="the grid's corners; default %(default)s")
     add("--width", type=at_least(1 / 32, float), help="scales the channels; default %(default)s")
@@ -76,12 +79,12 @@ def parse_arguments() -> argparse.Namespace:
     add("--no_augment", action="store_true", help="don't paste objects, and don't turn, mirror and scale the frames")
     add("--min_score", type=at_least(0, float), default=0.3, help="of a predicted box; default %(default)s")
     add("--output", type=Path, default=Path("predictions"), help="the folder for results; default %(default)s")
-    parser.set_defaults(batch_size=4, compile=False, **DEFAULTS)
+    parser.set_defaults(batch_size=4, **DEFAULTS)
     if parser.parse_known_args()[0].demo:
         parser.set_defaults(**DEMO_DEFAULTS)
     args = parse(parser, "classes", "limits", "width", "repeat", "no_augment")
-    if not (args.train or args.predict or args.demo):
-        parser.error("one of the arguments --train --predict --demo is required")
+    if not (args.train or args.predict or args.export or args.demo):
+        parser.error("one of the arguments --train --predict --export --demo is required")
     if args.train and args.demo:
         parser.error("--demo generates its own frames: leave out --train")
     if not all(-math.inf < low < high < math.inf for low, high in zip(args.limits, args.limits[3:])):
@@ -219,21 +222,33 @@ def predict(
     )
 
 
+def export(args: argparse.Namespace) -> None:
+    if args.export.resolve() in {path.resolve() for path in (args.save_path, args.resume) if path}:
+        raise ValueError(f"--export {args.export} would replace the checkpoint: name another file")
+    network, settings = trained(args)
+    with jsparse.autocast("float16" if args.amp else None):
+        jsparse.export(Detector(network, args.min_score), np.zeros((1, 4), np.float32), args.export)
+    say(f"Wrote {args.export}. Its labels from 0 on are {', '.join(settings['classes'])}.")
+
+
 def main() -> None:
     args = parse_arguments()
     try:
         if args.train:
             train(args.train, args)
-        elif not args.predict:
+        elif not (args.predict or args.export):
             say("This demo uses generated streets, not KITTI.")
             with tempfile.TemporaryDirectory() as folder:
                 streets.write(Path(folder))
                 train(Path(folder), args)
+        elif args.export and not jt.rank:
+            export(args)
         elif not jt.rank:
             points = read_sweep(args.predict)
             predict(args, *trained(args), points, args.predict.stem)
     except (ImportError, OSError, ValueError) as error:
-        raise SystemExit(f"Can't {'predict' if args.predict else 'train'}: {error}.") from error
+        task = "predict" if args.predict else "export" if args.export else "train"
+        raise SystemExit(f"Can't {task}: {error}.") from error
 
 
 if __name__ == "__main__":

@@ -13,7 +13,9 @@ from cmake import CMAKE_BIN_DIR
 from helpers import ROOT, needs_direct_binding, output_of, python
 
 import jsparse
+from jsparse.detection import HeatMaps, VoxelEncoder
 from jsparse.runtime.library import registry, targets
+import jittor as jt
 
 CMAKE = Path(CMAKE_BIN_DIR) / "cmake"
 PINNED = ROOT / "tests/pinned/program_1.safetensors"
@@ -139,6 +141,25 @@ def test_it_labels_a_sweep_as_python_does(examples_build, data, tmp_path):
         result = subprocess.run([examples_build / "label_sweep", *arguments], capture_output=True, text=True)
         assert result.returncode == 1 and words in result.stderr
     assert np.array_equal(np.fromfile(output, np.uint32), labels)
+
+
+@needs_direct_binding
+def test_it_prints_a_sweeps_boxes(examples_build, tmp_path):
+    class Columns(jt.Module):
+        """A box of size 1 at each column of voxels, with its intensity as the logit."""
+
+        def execute(self, points):
+            logits = VoxelEncoder(1, 0, (8, 8, 1))(points).dense()[:, 3:, :, :, 0]
+            return HeatMaps(1, 0, 1, 8).decode(logits, jt.concat([logits * 0] * 10, 1), 0.6)
+
+    points = np.float32([[2.2, 5.1, 0.5, 1], [6.9, 0.3, 0.5, 2], [20, 0, 0, 9]])
+    points.tofile(tmp_path / "sweep.bin")
+    jsparse.export(Columns(), points, tmp_path / "model.safetensors")
+    assert run(examples_build / "find_boxes", tmp_path / "model.safetensors", tmp_path / "sweep.bin").splitlines() == [
+        "label,score,x,y,z,length,width,height,heading",
+        "0,0.881,6.500,0.500,0.000,1.000,1.000,1.000,0.000",
+        "0,0.731,2.500,5.500,0.000,1.000,1.000,1.000,0.000",
+    ]
 
 
 def test_damaged_programs_under_the_sanitizers(runtime, tmp_path):

@@ -4,9 +4,10 @@ import re
 import runpy
 
 import numpy as np
-from helpers import ROOT, output_of
+from helpers import ROOT, needs_direct_binding, output_of
 
-from jsparse.detection import iou_3d, points_in_boxes, read_calibration, read_labels, write_labels
+import jsparse
+from jsparse.detection import iou_3d, points_in_boxes, read_calibration, read_labels, split_detections, write_labels
 
 FOLDER = ROOT / "examples/detection"
 CAR = np.array([8, 1, -1, 4, 1.7, 1.5, 0.5])
@@ -41,6 +42,7 @@ def write_frames(root, training):
     (root / "val.txt").write_text("car\nnone\nempty\n")
 
 
+@needs_direct_binding
 def test_it_fits_a_car_predicts_and_resumes(tmp_path):
     write_frames(tmp_path / "kitti", ["car"])
     write_frames(tmp_path / "odd", ["none", "empty"])
@@ -50,10 +52,11 @@ def test_it_fits_a_car_predicts_and_resumes(tmp_path):
         "--predict kitti/velodyne/car.bin",
         "--predict kitti/velodyne/empty.bin",
         "--predict bare.npy",
-        f"--train odd {SMALL} --epochs 1 --repeat 1 --batch_size 1 --save_path alone.npz --output alone",
+        "--export detector.safetensors",
+        f"--train odd {SMALL} --epochs 1 --repeat 1 --batch_size 1 --no-compile --save_path alone.npz --output alone",
         "--train odd --resume --epochs 2 --save_path alone.npz --output alone",
     )
-    output = output_of("-c", DRIVER, FOLDER, *commands, cwd=tmp_path)
+    output = output_of("-W", "error:CenterPoint runs uncompiled", "-c", DRIVER, FOLDER, *commands, cwd=tmp_path)
     assert re.findall(r"Refused: (.*)", output) == ["Can't predict: bare.npy has no intensity, which the model needs."]
     assert re.search(r"Car at IoU 0.7: 3D (\S+)", output)[1] == "100.0" and "epoch 2/2" in output
     assert "Resuming from alone.npz after epoch 1" in output
@@ -64,6 +67,12 @@ def test_it_fits_a_car_predicts_and_resumes(tmp_path):
     assert (results / "empty_boxes.csv").read_text().splitlines() == [header]
     assert (results / "car_boxes.png").read_bytes().startswith(b"\x89PNG")
     assert read_labels(results / "kitti_results/car.txt").scores[0] > 0.3
+
+    exported = jsparse.deploy.load(tmp_path / "detector.safetensors")
+    points = np.fromfile(tmp_path / "kitti/velodyne/car.bin", np.float32).reshape(-1, 4)
+    [found], [nothing] = (split_detections(exported(rows).values) for rows in (points, points[:0]))
+    assert np.allclose(np.c_[found.scores, found.boxes], np.float64(line.split(",")[1:]), atol=0.01)
+    assert len(found.boxes) == 1 and not len(nothing.boxes)
 
 
 def test_the_demos_cars_hold_their_points():

@@ -4,7 +4,7 @@ import itertools
 
 import numpy as np
 import pytest
-from helpers import assert_close, assert_matches, gradients, var
+from helpers import assert_close, assert_matches, gradients, needs_direct_binding, var
 
 import jsparse
 import jsparse.nn as spnn
@@ -168,3 +168,38 @@ def test_input_that_does_not_fit(device):
     ):
         with pytest.raises(ValueError, match=words):
             layer(var(np.zeros(shape, np.float32)))
+
+
+class Branches(nn.Module):
+    """Dense layers in a `Sequential`, on their own, and joined."""
+
+    def __init__(self):
+        self.neck, self.conv, self.norm, self.pool = neck(), neck()[0][0], neck()[0][1], nn.MaxPool2d(3, 2, 1)
+
+    def execute(self, x):
+        return jt.concat([self.neck(x), self.pool(nn.relu(self.norm(self.conv(x))))], 1)
+
+
+@needs_direct_binding
+def test_compiling_and_exporting(device, tmp_path):
+    """The model isn't fused. Its parts, fused, are the reference."""
+    model, rng = Branches(), np.random.default_rng(5)
+    fast, parts = jsparse.compile(model, strict=True), Branches()
+    first, second = spnn.fuse(parts.neck), spnn.fuse(nn.Sequential(parts.conv, parts.norm, nn.ReLU(), parts.pool))
+    for items in (2, 3):
+        x, dy = var(rng.normal(size=(items, 3, 9, 7))), rng.normal(size=(items, 8, 5, 4))
+        y = fast(x)
+        dx, *dweights = gradients(y, dy, [x, model.neck[0][0].weight, model.conv.weight])
+        for n, (part, conv) in enumerate(((first, first[0][0]), (second, parts.conv))):
+            own, channels = part(x), slice(4 * n, 4 * n + 4)
+            own_dx, dweight = gradients(own, dy[:, channels], [x, conv.weight])
+            assert_close(y.numpy()[:, channels], own.numpy(), "float64")
+            assert_close(dweights[n], dweight, "float64")
+            dx = dx - own_dx
+        assert np.abs(dx).max() < 1e-12
+
+    jsparse.export(model, x, tmp_path / "neck.safetensors")
+    first.eval(), second.eval()
+    x = rng.normal(size=(1, 3, 9, 7))
+    wanted = np.concatenate([part(var(x)).numpy() for part in (first, second)], 1)
+    assert_close(jsparse.deploy.load(tmp_path / "neck.safetensors")(x).values, wanted, "float64")
