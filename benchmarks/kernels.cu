@@ -134,6 +134,12 @@ void time_forward(const Scene& scene, int inputs, int outputs, const T* x, const
   shape("h128r1", HopperConv<T, 128, 6, 1, 8>{});
   shape("h192", HopperConv<T, 192, 5, 1, 4>{});
   shape("h256", HopperConv<T, 256, 4, 1, 4>{});
+#elif JSPARSE_SM >= 80
+  shape("s32", StagedConv<M, 32, 4, 1, 1, 4, 4>{});
+  shape("s64", StagedConv<M, 64, 4, 1, 2, 2, 4>{});
+  shape("s96", StagedConv<M, 96, 4, 1, 1, 3, 3>{});
+  shape("s128", StagedConv<M, 128, 2, 2, 1, 3, 2>{});
+  shape("s128w8", StagedConv<M, 128, 4, 2, 2, 3, 2>{});
 #endif
 }
 
@@ -181,6 +187,10 @@ void time_weight_grad(const Scene& scene, int inputs, int outputs, const T* x, c
       shape("h192x128", Tf32WeightGrad<192, 128, sizeof(U) / 4>{});
     }
   }(static_cast<T*>(nullptr));
+#elif JSPARSE_SM >= 80
+  shape("s64x64", StagedWeightGrad<M, 64, 64, 2, 2, 128, 3, 4>{});
+  shape("s128x96", StagedWeightGrad<M, 128, 96, 4, 1, 64, 3, 3>{});
+  shape("s128x128", StagedWeightGrad<M, 128, 128, 2, 2, 64, 3, 2>{});
 #endif
 }
 

@@ -15,24 +15,44 @@ void run_conv(Context& ctx, ConvJob<T> job) {
   Kernel::run(ctx, job);
 }
 
+// Narrower blocks gather each row more often, which pays only while multiprocessors would stand idle.
+template <class T>
+int fitting_width(const ConvJob<T>& job, int widest) {
+  while (widest > 32 && job.tiles.count() * ceil_div(job.outputs, widest) < multiprocessors()) widest /= 2;
+  return block_width(job.outputs, widest);
+}
+
+template <class T>
+void choose_hopper_conv(Context& ctx, const ConvJob<T>& job) {
+  const int width = fitting_width(job, 256);
+  if (width <= 32) return run_conv<HopperConv<T, 32, 3, 3, 4>>(ctx, job);
+  if (width <= 64) return run_conv<HopperConv<T, 64, 4, 2, 4>>(ctx, job);
+  if (width <= 96) return run_conv<HopperConv<T, 96, 4, 2, 4>>(ctx, job);
+  // With few blocks there is no second one to hide a block's waits, so it gets a deeper pipeline instead.
+  if (width <= 128 && job.tiles.count() * ceil_div(job.outputs, 128) <= 3 * multiprocessors())
+    return run_conv<HopperConv<T, 128, 6, 1, 8>>(ctx, job);
+  if (width <= 128) return run_conv<HopperConv<T, 128, 3, 2, 2>>(ctx, job);
+  if (width <= 192) return run_conv<HopperConv<T, 192, 5, 1, 4>>(ctx, job);
+  run_conv<HopperConv<T, 256, 4, 1, 4>>(ctx, job);
+}
+
+// None takes more than 48 KB, so that two blocks fit a multiprocessor of the RTX cards.
+template <class M, class T>
+void choose_staged_conv(Context& ctx, const ConvJob<T>& job) {
+  const int width = fitting_width(job, 128);
+  if (width <= 32) return run_conv<StagedConv<M, 32, 4, 1, 1, 4, 4>>(ctx, job);
+  if (width <= 64) return run_conv<StagedConv<M, 64, 4, 1, 2, 2, 4>>(ctx, job);
+  if (width <= 96) return run_conv<StagedConv<M, 96, 4, 1, 1, 3, 3>>(ctx, job);
+  run_conv<StagedConv<M, 128, 2, 2, 1, 3, 2>>(ctx, job);
+}
+
 template <class M, class T>
 void choose_conv(Context& ctx, const ConvJob<T>& job) {
+  const bool is_wide = job.inputs * sizeof(T) > 64 || job.outputs > 64;
   if constexpr (JSPARSE_SM >= 90 && M::kTensor) {
-    if (job.inputs * sizeof(T) > 64 || job.outputs > 64) {
-      // Narrower blocks gather each row more often, which pays only while multiprocessors would stand idle.
-      int widest = 256;
-      while (widest > 32 && job.tiles.count() * ceil_div(job.outputs, widest) < multiprocessors()) widest /= 2;
-      const int width = block_width(job.outputs, widest);
-      if (width <= 32) return run_conv<HopperConv<T, 32, 3, 3, 4>>(ctx, job);
-      if (width <= 64) return run_conv<HopperConv<T, 64, 4, 2, 4>>(ctx, job);
-      if (width <= 96) return run_conv<HopperConv<T, 96, 4, 2, 4>>(ctx, job);
-      // With few blocks there is no second one to hide a block's waits, so it gets a deeper pipeline instead.
-      if (width <= 128 && job.tiles.count() * ceil_div(job.outputs, 128) <= 3 * multiprocessors())
-        return run_conv<HopperConv<T, 128, 6, 1, 8>>(ctx, job);
-      if (width <= 128) return run_conv<HopperConv<T, 128, 3, 2, 2>>(ctx, job);
-      if (width <= 192) return run_conv<HopperConv<T, 192, 5, 1, 4>>(ctx, job);
-      return run_conv<HopperConv<T, 256, 4, 1, 4>>(ctx, job);
-    }
+    if (is_wide) return choose_hopper_conv(ctx, job);
+  } else if constexpr (JSPARSE_SM >= 80 && M::kTensor) {
+    if (is_wide) return choose_staged_conv<M>(ctx, job);
   }
   if constexpr (sizeof(T) < 8)
     if (round_up(job.outputs, 32) % 64 == 0 || job.outputs > 96) return run_conv<DirectConv<M, 64>>(ctx, job);
@@ -46,6 +66,7 @@ ConvJob<T> make_conv_job(Context& ctx, const Tiles& tiles, Features<T> x, const 
   const PackedLayout layout = packed_layout<T>(weights);
   if (!packed) pack_weights(ctx, PackJob<M>{weights, epilogue, layout, packed = ctx.scratch<char>(layout.bytes())});
   ConvJob<T> job{tiles};
+  job.tiles.sources = aligned_rows(ctx, tiles.sources, int64_t(tiles.count()) * tiles.taps, kTileRows);
   job.inputs = padded_channels<T>(weights.inputs);
   job.outputs = padded_channels<T>(weights.outputs);
   job.groups = layout.groups, job.columns = layout.columns;

@@ -1,4 +1,4 @@
-// Convolution with operands loaded straight into registers: narrow layers, and every layer before sm_90.
+// Convolution with operands loaded straight into registers: narrow layers, and every layer before sm_80.
 //
 // A warp computes 32 rows by N channels and skips the taps that those rows lack; there is no shared memory and no
 // barrier. The order of the inner dimension doesn't matter if both operands share it, so each thread's fragment is
@@ -61,7 +61,7 @@ __global__ void __launch_bounds__(kTileRows) conv_direct_kernel(const __grid_con
       const int c = (group++ * 4 + t) * V;
       const auto column = job.column(c);
       JS_UNROLL
-      for (int r = 0; r < 4; ++r) next[r] = load_once(column.at(sources[r]), sources[r] >= 0 && c < job.inputs);
+      for (int r = 0; r < 4; ++r) next[r] = load_once(column.at(sources[r]), column.has(sources[r]));
       return true;
     };
 

@@ -14,7 +14,7 @@ template <class Shape>
 __global__ void __launch_bounds__(Shape::kThreads, Shape::kResident)
     conv_hopper_kernel(const __grid_constant__ ConvJob<typename Shape::T> job) {
 #if JS_HOPPER
-  typename Shape::Ring ring(32 * Shape::kProducers + 1, 8);
+  typename Shape::Ring ring(32 * Shape::kProducers + 2, 8);
   sync_dependent_launch();
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / 32, 0);
   if (warp < 8)
@@ -39,41 +39,44 @@ struct HopperConv {
         ctx, {dim3(job.tiles.count() * job.column_blocks), kThreads, Ring::kSharedBytes}, job);
   }
 
-  // Each warp copies its share of both halves, so that all save work when a half skips a tap.
+  // Eight threads copy a run of rows in each half of the tile, so that all save work when a half skips a tap. A run
+  // starts at a multiple of its length, so its rows' places differ by an exclusive or. The first two warps also bring
+  // a group of weights each.
   static JS_DEVICE void produce(const ConvJob<T>& job, Ring& ring, int warp) {
-    constexpr int kShare = 64 / Producers;
+    constexpr int kRun = 16 / Producers;
     const Tiles& tiles = job.tiles;
-    const int tile = job.tile(), live = tiles.live(tile), chunk = lane_id() % 8;
-    const int position = warp * kShare + lane_id() % kShare;
-    Tiles::Step next_step = tiles.step(tile, 0);
-    int next[2] = {tiles.source(tile, 0, position), tiles.source(tile, 0, 64 + position)};
+    const int tile = job.tile(), live = __shfl_sync(kAllLanes, tiles.live(tile), 0), chunk = lane_id() % 8;
+    const int first = (4 * warp + lane_id() / 8) * kRun;
+    const uint32_t place = swizzled(first, chunk);
+    Tiles::Step next_step;
+    Pack<int, kRun> next[2];
+    const auto fetch = [&](int j) {
+      next_step = tiles.step(tile, j);
+      for (int half = 0; half < 2; ++half) next[half] = tiles.run_of_sources<kRun>(tile, j, 64 * half + first);
+    };
+    fetch(0);
     for (int j = 0; j < live; ++j) {
-      const Tiles::Step step = next_step;
-      const int sources[2] = {next[0], next[1]};
-      if (j + 1 < live) {
-        next_step = tiles.step(tile, j + 1);
-        for (int half = 0; half < 2; ++half) next[half] = tiles.source(tile, j + 1, 64 * half + position);
-      }
-      const uint4* weights = job.template weights_of<N>(step.tap());
-      for (int group = 0; group < job.groups; group += 2) {
-        const int groups = lesser(2, job.groups - group), c = (group * 4 + chunk) * kPerChunk<T>;
+      const Tiles::Step step{__shfl_sync(kAllLanes, next_step.code, 0)};
+      const Pack<int, kRun> sources[2] = {next[0], next[1]};
+      if (j + 1 < live) fetch(j + 1);
+      const uint4* weights = job.template weights_of<N>(step.tap()) + warp * job.group_stride();
+#pragma unroll 1
+      for (int group = 0; group < job.groups; group += 2, weights += 2 * job.group_stride()) {
         const uint32_t stage = ring.acquire();
-        if (warp == 0 && lane_id() == 0) {
-          ring.expect_bulk(groups * kGroupBytes);
-          for (int i = 0; i < groups; ++i)
-            ring.copy_bulk(stage + kRowBytes + i * kGroupBytes, weights + int64_t(group + i) * job.group_stride(),
-                           kGroupBytes);
+        if (warp < 2 && elected()) {
+          const bool exists = group + warp < job.groups;
+          ring.expect_bulk(exists ? kGroupBytes : 0);
+          if (exists) ring.copy_bulk(stage + kRowBytes + warp * kGroupBytes, weights, kGroupBytes);
         }
-        const auto column = job.column(c);
-        JS_UNROLL
-        for (int half = 0; half < 2; ++half) {
-          if (!(step.quarters() >> 2 * half & 3)) continue;
+        const auto column = job.column((group * 4 + chunk) * kPerChunk<T>);
+        if (group + chunk / 4 < job.groups) {
           JS_UNROLL
-          for (int i = 0; i < kShare; i += 4) {
-            const int row = i + lane_id() / 8, source = __shfl_sync(kAllLanes, sources[half], row);
-            if (chunk < 4 * groups)
-              copy_or_zero(stage + (64 * half + warp * kShare) * 128 + swizzled(row, chunk), column.at(source),
-                           source >= 0 && c < job.inputs);
+          for (int half = 0; half < 2; ++half) {
+            if (!(step.quarters() >> 2 * half & 3)) continue;
+            JS_UNROLL
+            for (int i = 0; i < kRun; ++i)
+              copy_or_zero(((stage + place) ^ swizzled(i, 0)) + half * kRowBytes / 2, column.at(sources[half].at[i]),
+                           column.has(sources[half].at[i]));
           }
         }
         ring.commit();
@@ -96,6 +99,10 @@ struct HopperConv {
         const Tiles::Step step = tiles.step(tile, lesser(j + lane_id(), live - 1));
         used = __ballot_sync(kAllLanes, step.quarters() >> 2 * half & 3);
       }
+      if (!(used & 1)) {
+        for (int group = 0; group < job.groups; group += 2) ring.skip();
+        continue;
+      }
       for (int group = 0; group < job.groups; group += 2) {
         const uint32_t stage = ring.front();
         const auto multiply = [&](int count) {
@@ -107,7 +114,7 @@ struct HopperConv {
               wgmma<T, false>(sums, a + 2 * i, b + i / 2 * (kGroupBytes / 16) + i % 2 * 2);
           });
         };
-        if (used & 1) group + 1 < job.groups ? multiply(4) : multiply(2);
+        group + 1 < job.groups ? multiply(4) : multiply(2);
         ring.release();
       }
     }

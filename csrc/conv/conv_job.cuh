@@ -38,14 +38,16 @@ struct ConvJob {
   struct Column {
     const char* first;
     uint32_t row_bytes;
+    int last_missing;  // rows up to this read as zeros: all of them, for a channel past the end
 
-    JS_DEVICE const char* at(int row) const { return first + uint64_t(uint32_t(row)) * row_bytes; }
+    JS_DEVICE bool has(int row) const { return row > last_missing; }
+    JS_DEVICE const char* at(int row) const { return row_address(first, row, row_bytes); }
   };
 
   JS_DEVICE Column column(int c) const {
     const bool later = c >= split;
     return {reinterpret_cast<const char*>(later ? rest + (c - split) : x + c),
-            uint32_t((later ? inputs - split : split) * sizeof(T))};
+            uint32_t((later ? inputs - split : split) * sizeof(T)), opaque(c < inputs ? -1 : INT32_MAX)};
   }
 
   template <int N>

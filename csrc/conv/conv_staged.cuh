@@ -21,8 +21,7 @@ template <class M, int N, int RowWarps, int ColumnWarps, int Groups, int Stages,
 struct StagedConv {
   using T = typename M::T;
   static constexpr int kWidth = N, kResident = Resident, kThreads = 32 * RowWarps * ColumnWarps;
-  // Warps take the fragments of 16 rows in turn, so that they share the work of a tap that some quarters lack.
-  static constexpr int kFragments = 8 / RowWarps, kFragmentStep = 16 * RowWarps, kColumns = N / ColumnWarps;
+  static constexpr int kFragments = 8 / RowWarps, kColumns = N / ColumnWarps;
   static constexpr int kRowBytes = kTileRows * 64, kGroupBytes = kRowBytes + N * 64, kStageBytes = Groups * kGroupBytes;
   static_assert(Stages * kStageBytes <= kTierSharedBytes && kColumns % 32 == 0 && (RowWarps == 2 || RowWarps == 4) &&
                 N * 4 % kThreads == 0);
@@ -71,7 +70,7 @@ struct StagedConv {
       for (int i = 0; i < kRows; ++i)
         if (exists(i) && step_.quarters() >> position(i) / 32 & 1)
           copy_or_zero(to + place(position(0), chunk) + i * kRowsAtOnce * 64, column.at(sources_[i]),
-                       sources_[i] >= 0 && c < job_.inputs);
+                       column.has(sources_[i]));
       const uint4* weights = weights_ + (int64_t(step_.tap()) * job_.groups + group) * job_.group_stride();
       JS_UNROLL
       for (int i = 0; i < N * 4; i += kThreads)
@@ -94,29 +93,29 @@ struct StagedConv {
       JS_UNROLL
       for (int m = 0; m < kFragments; ++m) {
         uint32_t (&words)[4] = a[half][m][0];
-        load_matrices<false>((rows ^ 32 * half) + m * kFragmentStep * 64, words[0], words[1], words[2], words[3]);
+        load_matrices<false>((rows ^ 32 * half) + m * 16 * 64, words[0], words[1], words[2], words[3]);
         for (uint32_t& word : words) word = M::prepare(word);
       }
       JS_UNROLL
       for (int n = 0; n < kColumns / 8; n += 2)
         load_matrices<false>((columns ^ 32 * half) + n * 8 * 64, b[half][n][0], b[half][n][1], b[half][n + 1][0],
                              b[half][n + 1][1]);
+      JS_UNROLL
+      for (int m = 0; m < kFragments; ++m)
+        if (RowWarps == 4 || used >> m / 2 & 1) M::run(sums[m], a[half][m], b[half]);
     }
-    JS_UNROLL
-    for (int m = 0; m < kFragments; ++m)
-      if (used >> m * kFragmentStep / 32 & 1) M::run(sums[m], a[0][m], b[0]), M::run(sums[m], a[1][m], b[1]);
   }
 
   static JS_DEVICE void compute(const ConvJob<T>& job) {
-    constexpr int kMine = RowWarps == 2 ? 0b1111 : 0b101;  // the quarters of a warp's fragments, from its first
+    constexpr int kMine = RowWarps == 2 ? 0b11 : 0b1;  // the quarters of a warp's fragments, from its first
     const int tile = job.tile(), warp = __shfl_sync(kAllLanes, threadIdx.x / 32, 0), lane = lane_id();
-    const int first_row = warp / ColumnWarps * 16, first_column = warp % ColumnWarps * kColumns;
+    const int first_row = warp / ColumnWarps * 16 * kFragments, first_column = warp % ColumnWarps * kColumns;
     const uint32_t rows = place(first_row + lane % 16, lane / 16);
     const uint32_t columns = kRowBytes + place(first_column + lane / 16 * 8 + lane % 8, lane / 8 % 2);
     Loader loader(job);
     const int live = job.tiles.live(tile);
-    const int target = job.tiles.target(tile, first_row + lane / 8 % kFragments * kFragmentStep + lane % 8);
-    const int lower_target = job.tiles.target(tile, first_row + lane / 8 % kFragments * kFragmentStep + 8 + lane % 8);
+    const int target = job.tiles.target(tile, first_row + lane / 8 % kFragments * 16 + lane % 8);
+    const int lower_target = job.tiles.target(tile, first_row + lane / 8 % kFragments * 16 + 8 + lane % 8);
     const auto target_of = [&](int m, int half) {
       return __shfl_sync(kAllLanes, half ? lower_target : target, 8 * m + lane / 4);
     };

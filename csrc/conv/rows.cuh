@@ -24,6 +24,19 @@ const T* aligned_rows(Context& ctx, const T* rows, int64_t n, int channels) {
   return copy;
 }
 
+// Left to itself, the compiler takes `first` apart, and adds its parts again for every row.
+JS_DEVICE const char* row_address(const void* first, int row, uint32_t row_bytes) {
+  const char* address;
+  asm("mad.wide.u32 %0, %1, %2, %3;" : "=l"(address) : "r"(row), "r"(row_bytes), "l"(first));
+  return address;
+}
+
+// Keeps a value in a register, where the compiler would work it out again at each use.
+JS_DEVICE int opaque(int value) {
+  asm("" : "+r"(value));
+  return value;
+}
+
 // The width of the fewest equal column blocks, none wider than `widest`, that cover the channels.
 inline int block_width(int channels, int widest) { return ceil_div(channels, ceil_div(channels, widest)); }
 

@@ -31,6 +31,16 @@ struct Tiles {
     return targets ? sources[(int64_t(tile) * taps + j) * kTileRows + position] : target(tile, position);
   }
 
+  // Those of V consecutive positions, from a multiple of V.
+  template <int V>
+  JS_DEVICE Pack<int, V> run_of_sources(int tile, int j, int first) const {
+    if (targets) return load<V>(sources + (int64_t(tile) * taps + j) * kTileRows + first);
+    Pack<int, V> run;
+    JS_UNROLL
+    for (int i = 0; i < V; ++i) run.at[i] = target(tile, first + i);
+    return run;
+  }
+
   JS_DEVICE int target(int tile, int position) const {
     const int64_t at = int64_t(tile) * kTileRows + position;
     return targets ? targets[at] : at < rows ? int(at) : -1;

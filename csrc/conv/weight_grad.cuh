@@ -42,6 +42,15 @@ void choose_tf32_weight_grad(Context& ctx, const Job& job, const Weights& grad) 
   run_weight_grad<Tf32WeightGrad<128, 128, 1>>(ctx, job, grad);
 }
 
+template <class M, class Job>
+void choose_staged_weight_grad(Context& ctx, const Job& job, const Weights& grad) {
+  if (job.inputs <= 64 || job.outputs <= 64)
+    return run_weight_grad<StagedWeightGrad<M, 64, 64, 2, 2, 128, 3, 4>>(ctx, job, grad);
+  if (block_width(job.outputs, 128) <= 96)
+    return run_weight_grad<StagedWeightGrad<M, 128, 96, 4, 1, 64, 3, 3>>(ctx, job, grad);
+  run_weight_grad<StagedWeightGrad<M, 128, 128, 2, 2, 64, 3, 2>>(ctx, job, grad);
+}
+
 template <class M, class T>
 void choose_weight_grad(Context& ctx, const WeightGradJob<T>& job, const Weights& grad) {
   if constexpr (JSPARSE_SM >= 90 && sizeof(T) == 2) {
@@ -59,6 +68,8 @@ void choose_weight_grad(Context& ctx, const WeightGradJob<T>& job, const Weights
     const bool narrow = job.inputs <= 32 || job.outputs <= 32;
     if constexpr (JSPARSE_SM >= 90 && M::kTf32) {
       if (!narrow) return choose_tf32_weight_grad(ctx, job, grad);
+    } else if constexpr (JSPARSE_SM >= 80 && M::kTensor) {
+      if (!narrow || !M::kTf32) return choose_staged_weight_grad<M>(ctx, job, grad);
     } else if constexpr (sizeof(T) < 8) {
       if (!narrow) return run_weight_grad<DirectWeightGrad<M, 2, 2, 8>>(ctx, job, grad);
     }

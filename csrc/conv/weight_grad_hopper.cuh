@@ -45,41 +45,54 @@ struct HopperWeightGrad {
         ctx, {dim3(job.slice_count * job.blocks()), kThreads, Ring::kSharedBytes}, job);
   }
 
-  // A warp copies 16 pairs of each step. Its 32 lanes hold their 32 row numbers, fetched four steps ahead.
+  // Eight threads copy a run of four pairs of each step. A warp's 32 lanes hold its 32 row numbers, fetched four steps
+  // ahead.
   static JS_DEVICE void produce(const WeightGradJob<T>& job, Ring& ring, int warp, Slice slice, int input, int output) {
-    constexpr int kAhead = 4;
+    constexpr int kAhead = 4, kRun = 4;
     const int steps = slice.steps(), chunk = lane_id() % 8;
     const int* list = reinterpret_cast<const int*>(job.lists.pairs + slice.tap * job.lists.stride) + lane_id() % 2;
+    const uint32_t place = swizzled(16 * warp + lane_id() / 8 * kRun, chunk), hop = slice.stride * kStepPairs;
+    uint32_t at = slice.first * kStepPairs + 16 * warp + lane_id() / 2;
     int rows[kAhead], next[kAhead];
-    const auto fetch = [&](int first) {
+    const auto fetch = [&] {
       JS_UNROLL
       for (int s = 0; s < kAhead; ++s) {
-        const int64_t at = slice.pair(first + s) + 16 * warp + lane_id() / 2;
-        next[s] = at >= slice.pairs ? -1 : job.lists.pairs ? list[2 * at] : int(at);
+        next[s] = at >= slice.pairs ? -1 : job.lists.pairs ? list[2 * int64_t(at)] : int(at);
+        if (at < slice.pairs) at += hop;
       }
     };
-    const auto copy = [&](uint32_t to, const T* features, int channels, int row, int first, int width) {
-      first += chunk * kPerChunk<T>;
-      const T* from = features + first + uint64_t(uint32_t(row)) * uint32_t(channels);
+    struct Side {
+      const T* first;
+      uint32_t row_bytes;
+      int channels;  // of the block, from this thread's first
+    };
+    const auto side = [&](const T* features, int channels, int first, int width) {
+      const int mine = chunk * kPerChunk<T>;
+      return Side{features + first + mine, uint32_t(channels * sizeof(T)),
+                  opaque(lesser(width, channels - first) - mine)};
+    };
+    const Side x = side(job.x, job.inputs, input, In), dy = side(job.dy, job.outputs, output, Out);
+    const auto copy = [&](uint32_t to, const Side& from, int row, int width) {
+      const char* address = row_address(from.first, row, from.row_bytes);
       JS_UNROLL
       for (int c = 0; c < width; c += kPanelChannels, to += kPanelBytes)
-        if (c + chunk * kPerChunk<T> < width && first + c < channels) copy_or_zero(to, from + c, row >= 0);
+        if (c < from.channels) copy_or_zero(to, address + c * sizeof(T), row >= 0);
     };
-    fetch(0);
+    fetch();
     for (int first = 0; first < steps; first += kAhead) {
       memcpy(rows, next, sizeof(rows));
-      fetch(first + kAhead);
+      fetch();
       JS_UNROLL
       for (int s = 0; s < kAhead; ++s) {
         if (first + s >= steps) break;
-        const uint32_t stage = ring.acquire() + 16 * warp * 128;
+        int pairs[2 * kRun];
         JS_UNROLL
-        for (int i = 0; i < 16; i += 4) {
-          const int pair = i + lane_id() / 8;
-          const uint32_t to = stage + swizzled(pair, chunk);
-          copy(to, job.x, job.inputs, __shfl_sync(kAllLanes, rows[s], 2 * pair), input, In);
-          copy(to + kInputPanels * kPanelBytes, job.dy, job.outputs, __shfl_sync(kAllLanes, rows[s], 2 * pair + 1),
-               output, Out);
+        for (int i = 0; i < 2 * kRun; ++i) pairs[i] = __shfl_sync(kAllLanes, rows[s], i, 2 * kRun);
+        const uint32_t stage = ring.acquire() + place;
+        JS_UNROLL
+        for (int i = 0; i < kRun; ++i) {
+          copy(stage ^ swizzled(i, 0), x, pairs[2 * i], In);
+          copy((stage ^ swizzled(i, 0)) + kInputPanels * kPanelBytes, dy, pairs[2 * i + 1], Out);
         }
         ring.commit();
       }

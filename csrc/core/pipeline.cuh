@@ -39,6 +39,13 @@ JS_DEVICE void store_shared(uint32_t to, const Pack<uint32_t, 4>& words) {
 // The place of a 16-byte chunk in a panel of swizzled 128-byte rows.
 JS_DEVICE uint32_t swizzled(int row, int chunk) { return row * 128 + (chunk ^ row % 8) * 16; }
 
+// True in one thread of the warp. The compiler knows that, and so puts no loop around a bulk copy.
+JS_DEVICE bool elected() {
+  uint32_t chosen;
+  asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(chosen));
+  return chosen;
+}
+
 template <int Stages, int StageBytes>
 class Pipeline {
  public:
@@ -69,7 +76,7 @@ class Pipeline {
     return address();
   }
 
-  // Producer: announces the total of the stage's bulk copies, before the first.
+  // Producer: announces the bytes of this thread's bulk copies into the stage, before the first.
   JS_DEVICE void expect_bulk(uint32_t bytes) const {
     asm volatile("mbarrier.arrive.expect_tx.shared.b64 _, [%0], %1;" ::"r"(full()), "r"(bytes) : "memory");
   }
@@ -107,6 +114,12 @@ class Pipeline {
     __syncwarp();
     if (lane_id() == 0) arrive(full() + 8);
     advance();
+  }
+
+  // Consumer: for a warp that has no use for the next stage.
+  JS_DEVICE void skip() {
+    wait(full(), phase_);
+    release();
   }
 
   // Consumer: for a thread that read the stage with its own loads.

@@ -117,7 +117,10 @@ def test_checkpoints_that_cannot_be_used(site):
         (["--train", "nowhere"], "nowhere is no folder with scans"),
         (["--train", "scans", "--labels", "kitti"], "aren't in the label map"),
         (["--train", "scans", "--features", "colors"], "has no colors"),
-        (["--train", "scans", "--model", "spvcnn", "--export", "model.safetensors"], "--model spvcnn can't be exported"),
+        (
+            ["--train", "scans", "--model", "spvcnn", "--export", "model.safetensors"],
+            "--model spvcnn can't be exported",
+        ),
     ],
 )
 def test_bad_arguments(site, arguments, message):
