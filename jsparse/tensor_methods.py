@@ -11,6 +11,7 @@ from jsparse.ops.columns import common_dtype
 from jsparse.runtime import arrays
 from jsparse.runtime.arguments import count
 from jsparse.runtime.arrays import FLOATS, in_loader_worker
+from jsparse.runtime.operation import DTYPES
 import jittor as jt
 
 if TYPE_CHECKING:
@@ -65,7 +66,7 @@ class TensorMethods:
             raise ValueError(f"chunk cuts the channels, which are dim=1, got {dim}. x.split() gives the items")
         values = self._checked_values()
         size = -(-values.shape[1] // count("chunks", chunks))
-        if size * chunks == values.shape[1]:
+        if chunks > 1 and size * chunks == values.shape[1]:
             return [self.replace(part) for part in backends.for_arithmetic().split(values, int(chunks))]
         return [self[:, start : start + size] for start in range(0, values.shape[1], size)]
 
@@ -76,7 +77,9 @@ class TensorMethods:
         if isinstance(other, TensorMethods):
             if (right := other.values_on(self.coords)) is None:  # type: ignore[attr-defined]
                 raise ValueError(f"`/` needs tensors on the same sites, got {self!r} and {other!r}")
-            other = right
+            if right.shape[1] != left.shape[1]:
+                raise ValueError(f"can't combine tensors of {left.shape[1]} and {right.shape[1]} channels")
+            return self.replace(_quotient(left, right))
         right = float(other) if isinstance(other, Real) else operands.operand(other, left)
         return NotImplemented if right is None else self.replace(_quotient(left, right))
 
@@ -89,6 +92,8 @@ class TensorMethods:
         """
         name = getattr(dtype, "__name__", str(dtype))
         name, values = _SHORT_NAMES.get(name, name), self._checked_values()
+        if name not in DTYPES:
+            raise TypeError(f"cast takes a type such as 'float16' or 'int32', got {dtype!r}")
         between_floats = name in FLOATS and values.dtype.is_float()
         return self.replace((backends.for_arithmetic().cast if between_floats else arrays.cast)(values, name))
 

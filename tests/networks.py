@@ -7,6 +7,7 @@ import jsparse
 import jsparse.nn as spnn
 import jsparse.nn.functional as F
 from jsparse import SparseTensor
+from jsparse.detection import HeatMaps, VoxelEncoder
 from jsparse.runtime.arrays import to_var
 from jittor import nn
 
@@ -122,7 +123,7 @@ def values_of(leaf):
 
 
 def every_step():
-    """It has each kind of step that a file can have. tests/pinned/program_1.safetensors was exported from it."""
+    """It has most kinds of step that a file can have. tests/pinned/program_1.safetensors was exported from it."""
 
     def function(x, stem, down, depthwise, up, attention, norms, head):
         fine = stem(x)
@@ -142,6 +143,27 @@ def every_step():
         nn.Sequential(spnn.Linear(8, 16), spnn.SerializedAttention(16, 1, 16), spnn.Linear(16, 8)),
         nn.Sequential(spnn.GroupNorm(2, 8), spnn.LeakyReLU(0.25), spnn.LayerNorm(8)),
         spnn.Linear(8, 3),
+    )
+    return scrambled(Lambda(function, *parts), 0)
+
+
+def other_steps():
+    """It has the steps of transformers and detectors, which `every_step` lacks."""
+    maps, voxels = HeatMaps(1, (0, 0), 0.5, (4, 4)), VoxelEncoder(0.5, (-1, -1, -1), (1, 1, 0))
+
+    def function(x, lift, windows, patches, cross, neck):
+        y = patches(windows(lift(x)))
+        y = cross(y, F.global_avg_pool(y).reshape(-1, 2, 3))
+        y = F.channel_to_space(F.space_to_channel(y), onto=y)
+        heads = neck(voxels(x.values).dense().reshape(-1, 8, 4, 4))
+        return y, maps.decode(heads[:, :1], heads[:, 1:], candidates=4)
+
+    parts = (
+        spnn.Linear(CHANNELS, 6),
+        spnn.Attention(6, 1, window=2, shift=1, rotary=100),
+        spnn.SerializedAttention(6, 2, 8, depth=2),
+        spnn.CrossAttention(6, 1, 3),
+        nn.Conv2d(8, 11, 3, padding=1),
     )
     return scrambled(Lambda(function, *parts), 0)
 

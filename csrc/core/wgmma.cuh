@@ -92,6 +92,8 @@ JS_WGMMA_REGISTERS(128, "{%64,%65,%66,%67}, %68")
 // Runs the products that `issue` starts, and returns when `d` holds their result.
 template <int Blocks, class F>
 JS_DEVICE void wgmma_batch(float (&d)[Blocks][4], F issue) {
+  JS_UNROLL
+  for (int n = 0; n < Blocks; ++n) asm volatile("" : JS_BLOCK(n)::"memory");  // keeps writes to `d` before the fence
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
   issue();
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");

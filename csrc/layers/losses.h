@@ -49,12 +49,13 @@ void reduce_terms(Context& ctx, Reduction reduction, const A* terms, int64_t n, 
   if (weight) for_each(ctx, n * width, JS_LAMBDA(int64_t i) { slopes[i] = *weight == 0 ? 0 : slopes[i] / A(*weight); });
 }
 
-// miss^gamma, and its derivative. At a miss of zero that only multiplies a loss of zero.
+// miss^gamma, and its derivative. For a tiny miss that could overflow, where it only multiplies a loss as tiny.
 template <class A>
 JS_INLINE Array<A, 2> focus(A miss, A gamma) {
   if (gamma == 0) return {1, 0};
-  const A power = miss > 0 ? std::pow(miss, gamma) : 0;
-  return {power, miss > 0 ? gamma * power / miss : 0};
+  if (miss < A(1e-30)) return {0, 0};
+  const A power = std::pow(miss, gamma);
+  return {power, gamma * power / miss};
 }
 
 // Cross-entropy with optional class `weights`. It is smoothed, or else times (1 - the label's probability)^gamma.

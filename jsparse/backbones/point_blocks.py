@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import OrderedDict
 from typing import Any, Callable
 
+from jsparse.coords.coord_set import covering_sites
 from jsparse.nn import GELU, Conv3d, DropPath, LayerNorm, Linear, SerializedAttention
 from jsparse.nn.functional import max_pool3d, upsample
 from jsparse.nn.modules.module import Module
@@ -78,7 +79,7 @@ class Down(Module):
         self.proj, self.norm, self.act = Linear(in_channels, out_channels), nn.Sequential(norm(out_channels)), GELU()
 
     def execute(self, x: SparseTensor) -> SparseTensor:
-        return self.act(self.norm(max_pool3d(self.proj(x), 2)))
+        return self.act(self.norm(max_pool3d(self.proj(x), 2, onto=covering_sites(x.coords, 2))))
 
 
 class Up(Module):

@@ -67,6 +67,8 @@ class _PointUNet(Module):
             )
         if pointcept and depth is not None:
             raise ValueError("pointcept=True takes the depth from each batch: leave depth out")
+        if not orders:
+            raise ValueError("orders must name at least one curve")
         self.orders = tuple(map(check_curve, [orders] if isinstance(orders, str) else orders))
         self.depth, self.pointcept = None if depth is None else count("depth", depth, minimum=0), pointcept
         self.out_channels = up[0] if up else down[-1]

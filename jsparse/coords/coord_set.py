@@ -165,6 +165,14 @@ def strided_sites(coords: CoordSet, shape: Geometry, sites: str | None, backend:
     return CoordSet.over(coords.index.derived(_rule(coords, shape, sites), backend), coords)
 
 
+def covering_sites(coords: CoordSet, size: Any) -> CoordSet:
+    """The cells of that size that hold a site. Where a dense layer would round the bounds down, these round up."""
+    shape = geometry(size, size, ndim=coords.ndim)
+    bounds = coords.bounds and tuple(-(-cells // step) for cells, step in zip(coords.bounds, shape.stride))
+    rule = coarser_stride(coords.stride, shape), None, bounds
+    return CoordSet.over(coords.index.derived(rule, backends.select()), coords)
+
+
 def generated_sites(coords: CoordSet, shape: Geometry, transposed: bool, backend: Backend) -> CoordSet:
     if shape.strided and not transposed:
         return strided_sites(coords, shape, "reach", backend)

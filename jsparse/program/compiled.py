@@ -78,7 +78,10 @@ class _Recordings:
         self._misses += 1
         if self._misses > _MOST_MISSES:
             self._entries.clear()
-            reason = "a plain argument, an attribute or a global that it reads changes at every call: make that a Var"
+            reason = (
+                "a plain argument, an attribute or a global that it reads changes at every call: make that a Var. "
+                "If it is the length of a Var's later axis, pad that to one length"
+            )
             raise Unrecordable(reason, next(iter(self._warned), None))  # so that no second warning follows
         try:
             with naming_the_line(self.model):

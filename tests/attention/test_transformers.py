@@ -138,6 +138,13 @@ def test_an_items_result_ignores_its_batch(device):
     np.testing.assert_array_equal(model(x)[-1][1].values.numpy(), model(x[1])[-1].values.numpy())
 
 
+def test_bounds_change_nothing(device):
+    model, sites = NETWORKS["litept"](), np.unique(scan(0).clip(max=10), axis=0)
+    values = np.random.default_rng(0).normal(size=(len(sites), 12)).astype(np.float32)
+    bounded, free = (model(jsparse.SparseTensor(values, sites, bounds=bounds))[-1] for bounds in (11, None))
+    assert bounded.values.tolist() == free.values.tolist()
+
+
 def test_pointcepts_rules(device):
     x = jsparse.SparseTensor(np.random.default_rng(0).normal(size=(len(scan(0)), 12)).astype(np.float32), scan(0))
     fixed, shuffled = (

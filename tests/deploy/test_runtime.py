@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 from cmake import CMAKE_BIN_DIR
 from helpers import ROOT, needs_direct_binding, output_of, python
+from networks import other_steps, tensor
 
 import jsparse
 from jsparse.detection import HeatMaps, VoxelEncoder
@@ -162,13 +163,16 @@ def test_it_prints_a_sweeps_boxes(examples_build, tmp_path):
     ]
 
 
+@needs_direct_binding
 def test_damaged_programs_under_the_sanitizers(runtime, tmp_path):
     """JSPARSE_FUZZ_TRIES makes it a longer run."""
     tries, library = int(os.environ.get("JSPARSE_FUZZ_TRIES", 500)), runtime / "lib"
     flags = ["-std=c++17", "-fsanitize=address,undefined,float-cast-overflow", "-fno-sanitize-recover=all"]
     linking = f"-L{library}", "-ljsparse", "-ldl", "-o", tmp_path / "fuzz"
     run("g++", *flags, f"-I{ROOT / 'csrc'}", ROOT / "tests/deploy/fuzz.cpp", *linking)
-    arguments = PINNED, tmp_path / "damaged", str(tries), "0"
-    report = run(tmp_path / "fuzz", *arguments, LD_LIBRARY_PATH=str(library), OMP_NUM_THREADS="1")
-    loaded, parsed, ran = map(int, re.findall(r"\d+", report))
-    assert loaded < tries / 20 < ran < parsed < tries
+    jsparse.export(other_steps(), tensor(), tmp_path / "other")
+    for model in (PINNED, tmp_path / "other"):
+        arguments = model, tmp_path / "damaged", str(tries), "0"
+        report = run(tmp_path / "fuzz", *arguments, LD_LIBRARY_PATH=str(library), OMP_NUM_THREADS="1")
+        loaded, parsed, ran = map(int, re.findall(r"\d+", report))
+        assert loaded < tries / 20 < ran < parsed < tries

@@ -99,6 +99,12 @@ def test_extremes(device, name):
     assert np.isnan(LOSSES[name](var(np.float32([[np.nan, 0], [0, 0]])), labels).item())
 
 
+def test_one_positive_weight_and_a_tiny_miss(device):
+    logits = var(np.float32([0, 0, 103]))
+    assert F.binary_cross_entropy_with_logits(logits, [1, 0, 1], 2.0).item() == pytest.approx(np.log(2))
+    assert gradients(F.sigmoid_focal_loss(logits, [1, 0, 1], gamma=0.1), [1], [logits])[0][2] == 0
+
+
 @pytest.mark.parametrize(
     ("message", "call"),
     [

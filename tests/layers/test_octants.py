@@ -37,6 +37,12 @@ def test_space_to_channel_and_back(device):
     assert F.channel_to_space(wide, onto=x).values.tolist() == x.values.tolist()
 
 
+def test_odd_bounds_lose_no_site(device):
+    x = jsparse.SparseTensor([2.0, 4.0], [[0, 0, 0], [4, 4, 4]], bounds=5)
+    assert F.channel_to_space(F.space_to_channel(x), onto=x).values.tolist() == [[2], [4]]
+    assert F.trellis_avg_pool3d(x).values.tolist() == [[1], [2]] and F.trellis_avg_pool3d(x).bounds == (3, 3, 3)
+
+
 def test_pooling_and_softmax(device):
     rng = np.random.default_rng(0)
     sites = random_sites(rng, 200, extent=3) * np.int32([2, 1, 1, 1])

@@ -163,6 +163,7 @@ def test_division_casts_and_detach(device):
     assert (x / 2).values.tolist() == [[0.5, 1], [1.5, 2]] and (x / x).values.tolist() == [[1, 1]] * 2
     assert (x / np.float32([1, 4])).values.tolist() == [[1, 0.5], [3, 1]]
     assert (x.double() / 3).values.tolist()[0][0] == 1 / 3 and np.isfinite((x.half() * 0 / 1e-6).values.numpy()).all()
+    assert (x.half() / (x.float() * 2**17)).values.tolist() == [[2**-17] * 2] * 2
     casts = x.half(), x.float(), x.bfloat16(), x.float().astype(np.int64), x.cast(jt.float64)
     assert [str(y.values.dtype) for y in casts] == ["float16", "float32", "bfloat16", "int64", "float64"]
     y = x.float()

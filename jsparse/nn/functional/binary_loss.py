@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 from jsparse.nn.functional import checks
 from jsparse.nn.functional.cross_entropy import column_weights, not_negative, reduction_number, target_values
 from jsparse.ops.dtypes import cast
 from jsparse.ops.losses import loss
-from jsparse.runtime.arrays import wide_dtype
+from jsparse.runtime.arrays import as_array, to_var, wide_dtype
 from jsparse.tensor import SparseTensor
 import jittor as jt
 
@@ -31,7 +32,7 @@ def binary_cross_entropy_with_logits(
         input: logits, as a tensor or a Var of any shape.
         target: constants from 0 to 1, or bools, of that shape. `[N]` serves for `[N, 1]`. If both are sparse tensors,
             their rows are matched by site.
-        pos_weight: `[C]` constants that scale the positive part of each column's loss.
+        pos_weight: one constant, or `[C]`, to scale the positive part of each column's loss.
         reduction: "mean" over all values, which is zero without any, "sum", or "none" for the shape of the logits.
 
     >>> round(binary_cross_entropy_with_logits(jt.array([[0.0], [1000.0]]), [True, True]).item(), 3)
@@ -39,9 +40,12 @@ def binary_cross_entropy_with_logits(
     """
     name = "binary_cross_entropy_with_logits"
     logits, targets = _paired(name, input, target)
-    return loss(
-        "binary", logits, targets, column_weights(name, pos_weight, logits), 0, 1, 1, reduction_number(reduction)
-    )
+    weights = None if pos_weight is None else as_array("pos_weight", pos_weight)
+    if weights is not None and math.prod(weights.shape) == 1:
+        weights = cast(to_var(weights.reshape(1)), wide_dtype(logits))
+    else:
+        weights = column_weights(name, weights, logits)
+    return loss("binary", logits, targets, weights, 0, 1, 1, reduction_number(reduction))
 
 
 def sigmoid_focal_loss(

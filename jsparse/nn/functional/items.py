@@ -9,6 +9,7 @@ from jsparse.nn.functional.global_pool import global_pool
 from jsparse.nn.functional.sites import broadcast
 from jsparse.ops.activation import activate
 from jsparse.ops.field_records import Activation
+from jsparse.runtime import scopes
 from jsparse.runtime.arrays import as_array, to_var, wide_dtype
 from jsparse.tensor import SparseTensor
 
@@ -40,6 +41,8 @@ def modulate(input: SparseTensor, scale: Any, shift: Any = None) -> SparseTensor
         per_item = checks.features("modulate", to_var(as_array(name, given)))
         if per_item.shape[1] != channels:
             raise ValueError(f"modulate got {channels} channels, and a {name} with {per_item.shape[1]}")
+        if not scopes.current().recorder and per_item.shape[0] != input.batch_size:
+            raise ValueError(f"modulate needs a {name} for each of {input.batch_size} items, got {per_item.shape[0]}")
         return broadcast(input, per_item)
 
     scaled = input * (of_rows("scale", scale) + 1).values

@@ -11,7 +11,7 @@ import numpy as np
 
 from jsparse import backends
 from jsparse.coords.combine import subset
-from jsparse.coords.coord_set import CoordSet
+from jsparse.coords.coord_set import CoordSet, covering_sites
 from jsparse.coords.geometry import geometry
 from jsparse.nn.functional import checks
 from jsparse.nn.functional.conv import conv_sites
@@ -69,7 +69,7 @@ def _with_children(layer: str, input: SparseTensor, mask: Any, onto: Any) -> tup
 
 
 def subdivide(input: SparseTensor, mask: Any = None) -> SparseTensor:
-    """Gives each voxel's children its row. The stride is halved; where it is odd, the coordinates double instead.
+    """Gives each voxel's children its row. The stride is halved, or if any axis's is odd, all coordinates double.
 
     Args:
         input: `[N, C]`.
@@ -89,7 +89,7 @@ def space_to_channel(input: SparseTensor) -> SparseTensor:
     [[0.0, 5.0, 0.0, 0.0, 7.0, 0.0, 0.0, 0.0]]
     """
     values = checks.features("space_to_channel", checks.sparse("space_to_channel", input))
-    parents, table = _table(input.coords, False, None)
+    parents, table = _table(input.coords, False, covering_sites(input.coords, 2))
     return input.replace(gather_taps(values, table, _children(input.ndim)), parents)
 
 
@@ -114,11 +114,12 @@ def channel_to_space(input: SparseTensor, mask: Any = None, onto: Any = None) ->
 
 
 def trellis_avg_pool3d(input: SparseTensor, kernel_size: Any = 2) -> SparseTensor:
-    """TRELLIS's "mean" downsampling: the sum of a cell's n rows over n + 1. Shapes and sites are as in `avg_pool3d`.
+    """TRELLIS's "mean" downsampling: `[M, C]` from `[N, C]`, with the sum of each cell's n rows over n + 1.
 
     >>> trellis_avg_pool3d(SparseTensor([2.0, 4.0, 6.0], [[0, 0, 0], [1, 0, 0], [0, 1, 0]])).values.tolist()
     [[3.0]]
     """
-    means = avg_pool3d(input, kernel_size)
-    counts = sum_pool3d(input.replace(column_of_ones(input.values.shape[0], input.values)), kernel_size)
+    cells = covering_sites(checks.sparse("trellis_avg_pool3d", input).coords, kernel_size)
+    means = avg_pool3d(input, kernel_size, onto=cells)
+    counts = sum_pool3d(input.replace(column_of_ones(input.values.shape[0], input.values)), kernel_size, onto=cells)
     return means * (counts / (counts + 1)).values
