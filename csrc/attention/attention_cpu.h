@@ -71,7 +71,8 @@ class TileWork {
     for (int at = tile_.first; at < tile_.last; at += kBlock) {
       count_ = lesser(kBlock, tile_.last - at);
       for (int i = 0; i < count_; ++i) {
-        const int row = other_.row(at + i);
+        const int row = other_.row(at + i), ahead = other_.row(lesser(at + i + kBlock, tile_.last - 1));
+        prefetch_row(first.at(ahead, head), size_), prefetch_row(second.at(ahead, head), size_);
         copy_row(others_[0][i], first.at(row, head)), copy_row(others_[1][i], second.at(row, head));
       }
       f(at, count_);
@@ -105,14 +106,12 @@ class TileWork {
   static constexpr int kRowsAtOnce = 6, kChannelsAtOnce = 4;
   static constexpr int kPitch = kMaxHeadSize + 64 / sizeof(T);  // an odd number of lines spreads rows over the cache
 
-  // A call of memcpy would cost more than so short a copy.
+  // A call of memcpy would cost more than so short a copy. The last vector may overlap the one before.
   JS_INLINE void copy_row(T* to, const T* from) const {
-    int c = 0;
-    for (; c + kLanes<T> <= size_; c += kLanes<T>) {
-      store(to + c, load<kLanes<T>>(from + c));
-      asm("" ::: "memory");
-    }
-    std::copy(from + c, from + size_, to + c);
+    constexpr int V = kLanes<T>;
+    if (size_ < V) return void(std::copy_n(from, size_, to));
+    for (int c = 0; c < size_; c += V)
+      std::memcpy(to + lesser(c, size_ - V), from + lesser(c, size_ - V), kVectorBytes);
   }
 
   alignas(64) T others_[2][kBlock][kPitch];
