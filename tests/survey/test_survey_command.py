@@ -14,6 +14,7 @@ MAIN = "\nimport sys; from jsparse.__main__ import main; sys.exit(main())"
 # Does something to the process once `count` tiles are in their places.
 AFTER_TILES = """
 import os, signal
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it
 replace, left = os.replace, [{count}]
 def counting(draft, path):
     replace(draft, path)
