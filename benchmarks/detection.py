@@ -16,6 +16,7 @@ from typing import Any, Callable
 
 import numpy as np
 from cases import median_ms
+from measure import finish, on_device
 
 import jsparse
 import jsparse.nn as spnn
@@ -29,10 +30,6 @@ CHANNELS, GRID, CHAIN = 128, (200, 176), 8
 NMS_BOXES, TRAINING_BATCH = 4096, 4
 
 Case = tuple[str, Callable[[], Any], int]  # a name, what to run, and by how much to divide its time
-
-
-def on_device(array: np.ndarray, dtype: str = "float32") -> jt.Var:
-    return jt.array(array.astype(np.float32)).cast(dtype).copy().sync()
 
 
 def without_gradients(function: Callable[[], Any]) -> Callable[[], Any]:
@@ -97,7 +94,7 @@ def time_ms(run: Callable[[], Any]) -> float:
         results = run()
         jt.sync(results if isinstance(results, list) else [results])
 
-    return median_ms(launch, lambda: jt.sync_all(True))
+    return median_ms(launch, finish)
 
 
 def main() -> None:

@@ -18,6 +18,7 @@ from typing import Any
 import numpy as np
 import torch_peer
 from cases import CLASSES, median_ms, noise
+from measure import finish, on_device
 
 import jsparse
 import jsparse.nn as spnn
@@ -42,10 +43,6 @@ def parse_arguments() -> argparse.Namespace:
     return parser.parse_args()
 
 
-def finish() -> None:
-    jt.sync_all(True)
-
-
 def batch_of(vertices: int) -> dict[str, Any]:
     """The classes take turns."""
     paths = sorted(Path(os.environ.get("JSPARSE_DATA", "")).glob("psb/*/*.npz"), key=lambda path: int(path.stem) % 20)
@@ -59,9 +56,9 @@ def batch_of(vertices: int) -> dict[str, Any]:
 
 def attention_ms(edges: np.ndarray, vertices: int) -> float:
     """Forward and backward, on edges that are ordered already."""
-    qkv = [jt.array(noise(vertices, HEAD_CHANNELS, start=start)).copy().sync() for start in range(3)]
-    on_device = jt.array(edges)
-    return median_ms(lambda: jt.sync(jt.grad(F.edge_attention(qkv[0], qkv[1], qkv[2], on_device, 1), qkv)), finish)
+    qkv = [on_device(noise(vertices, HEAD_CHANNELS, start=start)) for start in range(3)]
+    graph_edges = jt.array(edges)
+    return median_ms(lambda: jt.sync(jt.grad(F.edge_attention(qkv[0], qkv[1], qkv[2], graph_edges, 1), qkv)), finish)
 
 
 def training_step(batch: dict[str, Any], amp: bool) -> dict[str, float]:

@@ -52,6 +52,12 @@ def _move_aside(path: Path) -> None:
     print(f"Moved the checkpoint of an earlier run from {path} to {aside}.", flush=True)
 
 
+def refuse_export_over(export: Path, *checkpoints: Path | None) -> None:
+    """Raises if the file that `--export` names is one of the checkpoints."""
+    if export.resolve() in {path.resolve() for path in checkpoints if path}:
+        raise ValueError(f"--export {export} would replace the checkpoint: name another file")
+
+
 def save(
     path: Path,
     model: jt.Module,

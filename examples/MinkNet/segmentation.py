@@ -114,8 +114,7 @@ def check_export(args: argparse.Namespace, backbone: str) -> None:
         raise ValueError("--model spvcnn can't be exported: label files with --predict")
     if args.export.is_dir():
         raise IsADirectoryError(f"{args.export} is a folder: give --export the name of a file")
-    if args.export.resolve() in {path.resolve() for path in (args.save_path, args.resume) if path}:
-        raise ValueError(f"--export {args.export} would replace the checkpoint: name another file")
+    checkpoint.refuse_export_over(args.export, args.save_path, args.resume)
 
 
 def train(args: argparse.Namespace) -> None:

@@ -223,8 +223,7 @@ def predict(
 
 
 def export(args: argparse.Namespace) -> None:
-    if args.export.resolve() in {path.resolve() for path in (args.save_path, args.resume) if path}:
-        raise ValueError(f"--export {args.export} would replace the checkpoint: name another file")
+    checkpoint.refuse_export_over(args.export, args.save_path, args.resume)
     network, settings = trained(args)
     with jsparse.autocast("float16" if args.amp else None):
         jsparse.export(Detector(network, args.min_score), np.zeros((1, 4), np.float32), args.export)

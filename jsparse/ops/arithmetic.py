@@ -35,9 +35,8 @@ def multiply(left: jt.Var, right: jt.Var) -> jt.Var:
 def divide(left: jt.Var, right: jt.Var | float) -> jt.Var:
     """For floats of one shape and type, or a number as the divisor."""
     dtype = str(left.dtype)
-    if not isinstance(
-        right, jt.Var
-    ):  # as in Jittor, by the reciprocal. That of a small number would overflow in 16 bits
+    if not isinstance(right, jt.Var):
+        # As in Jittor, by the reciprocal. That of a small number would overflow in 16 bits.
         return cast(affine(cast(left, wide_dtype(left)), 1 / right), dtype)
     above, below = pin(for_kernels(left)), pin(for_kernels(right))
 

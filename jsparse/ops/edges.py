@@ -75,9 +75,8 @@ def edge_attention(q: jt.Var, k: jt.Var, v: jt.Var, graph: Graph, heads: int, sc
     """`[targets, C]`, for arrays of one type."""
     inputs = [pin(for_kernels(x)) for x in (q, k, v)]
     arguments = *inputs, graph.incoming(), heads, scale
-    outgoing = (
-        graph.outgoing() if any(map(needs_grad, inputs)) else None
-    )  # the edges may be edited before a backward pass
+    # Taken now, because the edges may be edited before a backward pass.
+    outgoing = graph.outgoing() if any(map(needs_grad, inputs)) else None
     y, log_sum_exp = _attend(*arguments)
     result = attach(y, inputs, lambda dy: _attend_grad(*arguments, outgoing, y, log_sum_exp, dy), inputs)
     return cast(result, str(q.dtype))

@@ -13,7 +13,7 @@ from typing import Any
 
 from jsparse.nn import functional
 from jsparse.nn.functional.dense import Cells
-from jsparse.nn.modules.dense import FUSED_CONVS, is_dense, run_conv, run_pool
+from jsparse.nn.modules.dense import FUSED_CONVS, is_dense, norm_arguments, run_conv, run_pool
 from jsparse.nn.modules.fused import run_layers
 from jsparse.ops.columns import common_dtype
 from jsparse.ops.conv import conv
@@ -67,12 +67,8 @@ def _batch_norm(layer: nn.BatchNorm, x: StandIn) -> StandIn:
     if is_dense(x):
         cells = Cells.of(x)
         return cells._replace(values=_batch_norm(layer, cells.values)).dense()
-    weight, bias = (layer.weight, layer.bias) if layer.affine else (None, None)
-    mean, variance = layer.running_mean, layer.running_var
-    x = _promoted(x, mean, variance, weight, bias)
-    return functional.batch_norm(
-        x, mean, variance, weight, bias, layer.is_train, layer.momentum, layer.eps, sync=layer.sync
-    )
+    mean, variance, weight, bias, *_ = arguments = norm_arguments(layer)
+    return functional.batch_norm(_promoted(x, mean, variance, weight, bias), *arguments, sync=layer.sync)
 
 
 def _layer_norm(layer: nn.LayerNorm, x: StandIn) -> StandIn:

@@ -28,6 +28,14 @@ def head_channels(channels: int, num_heads: int) -> int:
     return size
 
 
+def logit_scale(name: str, scale: float | None, head_size: int) -> float:
+    if scale is None:
+        return head_size**-0.5
+    if not math.isfinite(scale):
+        raise ValueError(f"{name} needs a finite scale, got {scale}")
+    return float(scale)
+
+
 def _attend(
     qkv: list[jt.Var],
     channels: int,
@@ -36,10 +44,8 @@ def _attend(
     scale: float | None,
     patch: int | None = None,
 ) -> jt.Var:
-    size = head_channels(channels, num_heads)
-    if scale is not None and not math.isfinite(scale):
-        raise ValueError(f"attention needs a finite scale, got {scale}")
-    return kernels.attention(qkv, ranges, int(num_heads), size**-0.5 if scale is None else float(scale), patch)
+    scale = logit_scale("attention", scale, head_channels(channels, num_heads))
+    return kernels.attention(qkv, ranges, int(num_heads), scale, patch)
 
 
 def _ranges(input: SparseTensor, window: Any, shift: Any) -> list[jt.Var]:
@@ -151,6 +157,6 @@ def serialized_attention(
     >>> serialized_attention(qkv, 1, patch_size=2, order="z").values.tolist()
     [[2.0], [2.0], [6.0]]
     """
-    packed, patch = _packed("serialized_attention", qkv), min(count("patch_size", patch_size), _MOST)
+    packed, patch = _packed("serialized_attention", qkv), count("patch_size", patch_size)
     index = qkv.coords.index
     return qkv.replace(_attend(*packed, index.ranges_along(along_curve(index, order, depth)), num_heads, scale, patch))

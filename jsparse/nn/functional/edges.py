@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 from jsparse import backends
 from jsparse.nn.functional import checks
-from jsparse.nn.functional.attention import head_channels
+from jsparse.nn.functional.attention import head_channels, logit_scale
 from jsparse.nn.functional.checks import Rows
 from jsparse.ops.edges import Graph
 from jsparse.ops.sites import MAX_ROWS
@@ -69,10 +68,7 @@ def edge_attention(
         raise TypeError(
             f"edge_attention needs q, k and v of one type, got {queries.dtype}, {keys.dtype}, {values.dtype}"
         )
-    size = head_channels(queries.shape[1], num_heads)
-    scale = size**-0.5 if scale is None else float(scale)
-    if not math.isfinite(scale):
-        raise ValueError(f"edge_attention needs a finite scale, got {scale}")
+    scale = logit_scale("edge_attention", scale, head_channels(queries.shape[1], num_heads))
     graph = checked_graph("edge_attention", edges, keys.shape[0], queries.shape[0])
     return checks.like(
         q, backends.select(algorithm).edge_attention(queries, keys, values, graph, int(num_heads), scale)

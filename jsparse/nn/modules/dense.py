@@ -67,7 +67,7 @@ def _slope(layer: Any) -> float | None:
     return slope if 0 <= slope <= 1 else None
 
 
-def _norm_arguments(layer: nn.BatchNorm) -> tuple[Any, Any, Any, Any, bool, float, float]:
+def norm_arguments(layer: nn.BatchNorm) -> tuple[Any, Any, Any, Any, bool, float, float]:
     weight, bias = (layer.weight, layer.bias) if layer.affine else (None, None)
     return layer.running_mean, layer.running_var, weight, bias, layer.is_train, layer.momentum, layer.eps
 
@@ -107,7 +107,7 @@ def _convolve(layer: Any, x: Cells, later: deque[Any]) -> Cells:
         values = grouped_conv(values, weight, bias, groups, wiring, backend)
     elif backend.fuses and later and is_plain(later[0], nn.BatchNorm):
         norm = later.popleft()
-        spec = batch_norm_spec(weight.shape[2], *_norm_arguments(norm), norm.sync)
+        spec = batch_norm_spec(weight.shape[2], *norm_arguments(norm), norm.sync)
         if (slope := _slope(later[0]) if later else None) is not None:
             later.popleft()
         [values] = conv_norm(values, weight, bias, wiring, spec, None, 1.0 if slope is None else slope)
@@ -128,7 +128,7 @@ def _pooling(layer: Any) -> Any:
 def _on_cells(layer: Any, x: Cells) -> Cells | None:
     """What a layer other than a convolution gives, or None if it needs the channels first."""
     if is_plain(layer, nn.BatchNorm):
-        return x._replace(values=batch_norm(x.values, *_norm_arguments(layer), sync=layer.sync))
+        return x._replace(values=batch_norm(x.values, *norm_arguments(layer), sync=layer.sync))
     if (slope := _slope(layer)) is not None:
         return x._replace(values=backends.select().leaky_relu(x.values, slope))
     if is_plain(layer, *_ELEMENTWISE):
