@@ -13,6 +13,7 @@ from jsparse.runtime import aliases, startup
 if TYPE_CHECKING:
     from jsparse.coords.coord_set import CoordSet
     from jsparse.coords.kernel_map import KernelMap
+    from jsparse.int8.calibration import Calibration, calibrate
     from jsparse.nn.functional.bev import to_bev
     from jsparse.nn.functional.cat import cat
     from jsparse.nn.functional.sites import broadcast, crop, prune, serialize
@@ -46,6 +47,8 @@ __all__ = [
     "precision",
     "checkpoint",
     "export",
+    "calibrate",
+    "Calibration",
     "summary",
 ]  # `compile` is left out, or `import *` would hide Python's own
 
@@ -66,6 +69,7 @@ _EXPORTS = {
     "compile": "program.compiled",
     "checkpoint": "program.compiled",
     "export": "program.exporting",
+    **dict.fromkeys(("calibrate", "Calibration"), "int8.calibration"),
     "summary": "program.summary",
 }
 _PACKAGES = (

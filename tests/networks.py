@@ -168,6 +168,25 @@ def other_steps():
     return scrambled(Lambda(function, *parts), 0)
 
 
+def int8_steps():
+    """In 8 bits it has each of their operations. tests/pinned/program_2.safetensors was exported from it."""
+
+    def function(x, stem, block, down, norm, up, head):
+        fine = block(stem(x))
+        coarse = F.relu(norm(down(fine) - F.max_pool3d(fine, 2)))
+        return head(jsparse.cat([up(coarse), F.avg_pool3d(fine, 3, 1)[:, 2:]]))
+
+    parts = (
+        spnn.SparseConvBlock(CHANNELS, 8, 3),
+        spnn.SparseResBlock(8, 8, 3),
+        spnn.Conv3d(8, 8, 2, 2, bias=True),
+        spnn.BatchNorm(8),
+        spnn.Conv3d(8, 5, 2, 2, transposed=True),
+        spnn.Linear(11, 3),
+    )
+    return scrambled(Lambda(function, *parts), 0)
+
+
 def small(seed=0):
     layers = spnn.Conv3d(4, 6), spnn.BatchNorm(6), spnn.LeakyReLU(0.1), spnn.SparseResBlock(6, 6, 3), spnn.Linear(6, 3)
     return scrambled(nn.Sequential(*layers), seed)

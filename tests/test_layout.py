@@ -9,7 +9,7 @@ from helpers import ROOT
 LAYERS = [
     ("__init__", "__main__", "building", "doctor", "labelling"),
     ("detection", "survey"),
-    ("backbones", "convert", "data", "distributed", "fields", "optim", "program"),
+    ("backbones", "convert", "data", "distributed", "fields", "int8", "optim", "program"),
     ("deploy",),
     ("nn",),
     ("nn.modules",),
@@ -73,7 +73,7 @@ def test_backends_replace_every_function():
 FOLDERS = [
     ("binding", "host"),
     ("program",),
-    ("attention", "conv", "detection", "fields", "geometry", "layers", "linalg", "optim", "sites"),
+    ("attention", "conv", "detection", "fields", "geometry", "int8", "layers", "linalg", "optim", "sites"),
     ("registry",),
     ("core",),
     ("include",),

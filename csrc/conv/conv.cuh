@@ -8,8 +8,8 @@
 
 namespace jsparse {
 
-template <class Kernel, class T>
-void run_conv(Context& ctx, ConvJob<T> job) {
+template <class Kernel, class Job>
+void run_conv(Context& ctx, Job job) {
   static_assert(Kernel::kWidth <= PackedLayout::kWidestBlock && Kernel::kWidth % PackedLayout::kColumnStep == 0);
   job.column_blocks = ceil_div(job.outputs, Kernel::kWidth);
   Kernel::run(ctx, job);
@@ -17,13 +17,13 @@ void run_conv(Context& ctx, ConvJob<T> job) {
 
 // Narrower blocks gather each row more often, which pays only while multiprocessors would stand idle.
 template <class T>
-int fitting_width(const ConvJob<T>& job, int widest) {
+int fitting_width(const ConvOperands<T>& job, int widest) {
   while (widest > 32 && job.tiles.count() * ceil_div(job.outputs, widest) < multiprocessors()) widest /= 2;
   return block_width(job.outputs, widest);
 }
 
-template <class T>
-void choose_hopper_conv(Context& ctx, const ConvJob<T>& job) {
+template <class T, class Job>
+void choose_hopper_conv(Context& ctx, const Job& job) {
   const int width = fitting_width(job, 256);
   if (width <= 32) return run_conv<HopperConv<T, 32, 3, 3, 4>>(ctx, job);
   if (width <= 64) return run_conv<HopperConv<T, 64, 4, 2, 4>>(ctx, job);
@@ -37,8 +37,8 @@ void choose_hopper_conv(Context& ctx, const ConvJob<T>& job) {
 }
 
 // None takes more than 48 KB, so that two blocks fit a multiprocessor of the RTX cards.
-template <class M, class T>
-void choose_staged_conv(Context& ctx, const ConvJob<T>& job) {
+template <class M, class Job>
+void choose_staged_conv(Context& ctx, const Job& job) {
   const int width = fitting_width(job, 128);
   if (width <= 32) return run_conv<StagedConv<M, 32, 4, 1, 1, 4, 4>>(ctx, job);
   if (width <= 64) return run_conv<StagedConv<M, 64, 4, 1, 2, 2, 4>>(ctx, job);
@@ -46,11 +46,12 @@ void choose_staged_conv(Context& ctx, const ConvJob<T>& job) {
   run_conv<StagedConv<M, 128, 2, 2, 1, 3, 2>>(ctx, job);
 }
 
-template <class M, class T>
-void choose_conv(Context& ctx, const ConvJob<T>& job) {
+template <class M, class Job>
+void choose_conv(Context& ctx, const Job& job) {
+  using T = typename M::T;
   const bool is_wide = job.inputs * sizeof(T) > 64 || job.outputs > 64;
   if constexpr (JSPARSE_SM >= 90 && M::kTensor) {
-    if (is_wide) return choose_hopper_conv(ctx, job);
+    if (is_wide) return choose_hopper_conv<T>(ctx, job);
   } else if constexpr (JSPARSE_SM >= 80 && M::kTensor) {
     if (is_wide) return choose_staged_conv<M>(ctx, job);
   }
@@ -59,23 +60,30 @@ void choose_conv(Context& ctx, const ConvJob<T>& job) {
   run_conv<DirectConv<M, 32>>(ctx, job);
 }
 
-// Without `packed` it packs the weights now, so that no copy can outlive a change to them.
-template <class M, class T>
-ConvJob<T> make_conv_job(Context& ctx, const Tiles& tiles, Features<T> x, const Weights& weights,
-                         const Epilogue<T>& epilogue, T* y, char* packed = nullptr) {
+template <class T>
+ConvOperands<T> make_conv_operands(Context& ctx, const Tiles& tiles, Features<T> x, const Weights& weights,
+                                   const char* packed) {
   const PackedLayout layout = packed_layout<T>(weights);
-  if (!packed) pack_weights(ctx, PackJob<M>{weights, epilogue, layout, packed = ctx.scratch<char>(layout.bytes())});
-  ConvJob<T> job{tiles};
+  ConvOperands<T> job{tiles};
   job.tiles.sources = aligned_rows(ctx, tiles.sources, int64_t(tiles.count()) * tiles.taps, kTileRows);
   job.inputs = padded_channels<T>(weights.inputs);
   job.outputs = padded_channels<T>(weights.outputs);
   job.groups = layout.groups, job.columns = layout.columns;
   job.weights = reinterpret_cast<const uint4*>(packed + layout.affine_bytes);
-  job.affine = epilogue.is_affine() ? reinterpret_cast<const Wide<T>*>(packed) : nullptr;
   const bool in_chunks = job.inputs == weights.inputs && x.split % kPerChunk<T> == 0;
   if (!(in_chunks && is_aligned(x.first) && is_aligned(x.rest))) x = x.joined(ctx, weights.inputs);
   job.x = x.rest ? x.first : aligned_rows(ctx, x.first, x.rows, weights.inputs);
   job.rest = x.rest, job.split = x.rest ? x.split : job.inputs;
+  return job;
+}
+
+// Without `packed` it packs the weights now, so that no copy can outlive a change to them.
+template <class M, class T>
+ConvJob<T> make_conv_job(Context& ctx, const Tiles& tiles, Features<T> x, const Weights& weights,
+                         const Epilogue<T>& epilogue, T* y, char* packed = nullptr) {
+  if (!packed) packed = pack_weights<M>(ctx, weights, epilogue);
+  ConvJob<T> job{make_conv_operands(ctx, tiles, x, weights, packed)};
+  job.affine = epilogue.is_affine() ? reinterpret_cast<const Wide<T>*>(packed) : nullptr;
   job.residual = aligned_rows(ctx, epilogue.residual, tiles.rows, weights.outputs);
   job.y = job.outputs == weights.outputs ? y : ctx.scratch<T>(tiles.rows * job.outputs);
   job.slope = epilogue.slope;

@@ -1,16 +1,48 @@
 // Convolution on the CPU. See conv/conv.h.
 //
-// A task owns a block of output rows whose sums stay in L2. For each tap it takes the pairs that end in the block, so
-// no product is wasted, and hands their row pointers to the micro-kernel.
+// For each tap, a task takes the pairs that end in its block of rows, so no product is wasted, and hands their row
+// pointers to the micro-kernel.
 #pragma once
 
 #include "conv/conv.h"
-#include "conv/pairs.h"
+#include "conv/narrow_conv_cpu.h"
 #include "conv/row_blocks_cpu.h"
 #include "core/microkernel_cpu.h"
-#include "core/workspace_cpu.h"
 
 namespace jsparse {
+
+// Finishes and stores a row of sums.
+template <class T>
+class RowEpilogue {
+ public:
+  using A = Wide<T>;
+
+  RowEpilogue(Context& ctx, const Epilogue<T>& epilogue, int outputs, T* y)
+      : scale_(ctx.scratch<A>(int64_t(2) * outputs)),
+        residual_(epilogue.residual),
+        y_(y),
+        slope_(epilogue.slope),
+        outputs_(outputs) {
+    for (int c = 0; c < outputs; ++c) epilogue.of_channel(c, scale_[c], (scale_ + outputs)[c]);
+  }
+
+  void operator()(int64_t row, const A* sums) const {
+    const int outputs = outputs_;
+    const A *scale = scale_, *shift = scale + outputs, slope = slope_;
+    T* __restrict__ y = y_ + row * outputs;
+    if (const T* residual = residual_ ? residual_ + row * outputs : nullptr)
+      for (int c = 0; c < outputs; ++c) y[c] = T(activate(sums[c] * scale[c] + shift[c] + A(residual[c]), slope));
+    else
+      for (int c = 0; c < outputs; ++c) y[c] = T(activate(sums[c] * scale[c] + shift[c], slope));
+  }
+
+ private:
+  A* scale_;  // and then the shifts
+  const T* residual_;
+  T* y_;
+  A slope_;
+  int outputs_;
+};
 
 template <class T, class P>
 class CpuConv {
@@ -24,25 +56,8 @@ class CpuConv {
     run_tasks(int64_t(weights.taps) * panels_, [&](int64_t task) { pack(weights, task / panels_, task % panels_); });
   }
 
-  void run(Context& ctx, const PairLists& lists, const Epilogue<T>& epilogue, int outputs, T* y) const {
-    T* scale = ctx.scratch<T>(2 * outputs);
-    for (int c = 0; c < outputs; ++c) epilogue.of_channel(c, scale[c], scale[outputs + c]);
-    // Long blocks reuse each tap's weights more; short ones fit the cache and keep every thread busy.
-    const int64_t fitting = greater<int64_t>(256, (lists.pairs ? 256 << 10 : 32 << 10) / (width_ * sizeof(T)));
-    const int64_t rounds = ceil_div(lists.stride, fitting * omp_get_max_threads());
-    const int longest = lesser(2 * fitting, round_up(lists.stride, 48));
-    const auto starts = cut_rows(lists, lesser(rounds * omp_get_max_threads(), ceil_div(lists.stride, 48)), longest);
-    const PerThread<T> workspace(ctx, int64_t(longest) * width_);
-    run_tasks(starts.size() - 1, [&](int64_t task) {
-      const int first = starts[task], rows = starts[task + 1] - first;
-      T* sums = workspace.mine();
-      std::fill_n(sums, int64_t(rows) * width_, T(0));
-      for (int tap = 0; tap < lists.taps; ++tap)
-        add_tap(lists, tap, lists.before(tap, first), lists.before(tap, first + rows), sums, first);
-      for (int64_t row = first; row < first + rows; ++row, sums += width_)
-        store_row(sums, scale, scale + outputs, epilogue.residual ? epilogue.residual + row * outputs : nullptr,
-                  epilogue.slope, outputs, y + row * outputs);
-    });
+  void run(Context& ctx, const PairLists& lists, const RowEpilogue<T>& store_row) const {
+    sum_blocks<T>(ctx, lists, width_, [&](const TapBlock<T>& block) { add_tap(block); }, store_row);
   }
 
  private:
@@ -61,40 +76,24 @@ class CpuConv {
   }
 
   template <int Rows>
-  JS_INLINE void add_pairs(const PairLists& lists, int tap, int at, int panel, T* sums, int first) const {
+  JS_INLINE void add_pairs(const TapBlock<T>& block, int at, int panel) const {
     const T* a[Rows];
     T* c[Rows];
-    for (int r = 0; r < Rows; ++r) {
-      const Pair pair = lists.at(tap, at + r);
-      a[r] = x_ + int64_t(pair.source) * inputs_;
-      c[r] = sums + int64_t(pair.target - first) * width_ + panel * P::kWidth;
-    }
-    multiply<T, Rows, P::kVectors>(a, panel_of(tap, panel), inputs_, c);
+    for (int r = 0; r < Rows; ++r)
+      a[r] = x_ + block.source(at + r) * inputs_, c[r] = block.sums_of(at + r) + panel * P::kWidth;
+    multiply<T, Rows, P::kVectors>(a, panel_of(block.tap, panel), inputs_, c);
   }
 
-  void add_tap(const PairLists& lists, int tap, int begin, int end, T* sums, int first) const {
+  void add_tap(const TapBlock<T> block) const {
     constexpr int kRows = P::kRows, kBatch = 16 * kRows;
-    for (int batch = begin; batch < end; batch += kBatch)
-      for (int panel = 0, stop = lesser(end, batch + kBatch); panel < panels_; ++panel) {
-        int at = batch;
-        for (; at + kRows <= stop; at += kRows) {
-          if (panel == 0)
-            for (int next = at + kRows; next < lesser(end, at + 2 * kRows); ++next)
-              prefetch_row(x_ + int64_t(lists.at(tap, next).source) * inputs_, lesser(inputs_, 64));
-          add_pairs<kRows>(lists, tap, at, panel, sums, first);
-        }
-        if ((stop - at) & 4) add_pairs<4>(lists, tap, at, panel, sums, first), at += 4;
-        if ((stop - at) & 2) add_pairs<2>(lists, tap, at, panel, sums, first), at += 2;
-        if ((stop - at) & 1) add_pairs<1>(lists, tap, at, panel, sums, first);
-      }
-  }
-
-  static void store_row(const T* sums, const T* scale, const T* shift, const T* residual, T slope, int outputs,
-                        T* __restrict__ y) {
-    if (residual)
-      for (int c = 0; c < outputs; ++c) y[c] = activate(sums[c] * scale[c] + shift[c] + residual[c], slope);
-    else
-      for (int c = 0; c < outputs; ++c) y[c] = activate(sums[c] * scale[c] + shift[c], slope);
+    for (int batch = block.begin; batch < block.end; batch += kBatch)
+      for (int panel = 0; panel < panels_; ++panel)
+        in_runs<kRows>(batch, lesser(block.end, batch + kBatch), [&](auto rows, int at) JS_INLINED {
+          if (panel == 0 && rows == kRows)
+            for (int next = at + kRows; next < lesser(block.end, at + 2 * kRows); ++next)
+              prefetch_row(x_ + block.source(next) * inputs_, lesser(inputs_, 64));
+          add_pairs<rows>(block, at, panel);
+        });
   }
 
   const T* x_;
@@ -102,13 +101,22 @@ class CpuConv {
   T* packed_;
 };
 
-// The weights have the type of the features.
+// The weights are Wide<T>. A CPU that has products of bfloat16 rounds them to that for such features, as a GPU does.
 template <class T>
-void conv(Context& ctx, const PairLists& lists, const T* x, const Weights& weights, const Epilogue<T>& epilogue, T* y) {
+void conv(Context& ctx, const PairLists& lists, const Features<T>& x, const Weights& weights,
+          const Epilogue<T>& epilogue, T* y) {
   if (!lists.stride) return;
-  with_panel<T>(weights.outputs, [&](auto panel) {
-    CpuConv<T, decltype(panel)>(ctx, x, weights).run(ctx, lists, epilogue, weights.outputs, y);
-  });
+  const RowEpilogue<T> store_row(ctx, epilogue, weights.outputs, y);
+  if constexpr (std::is_same_v<T, bfloat16>) {
+#if JS_BFLOAT16_DOT
+    if (Bfloat16Dot::is_available()) return narrow_conv<Bfloat16Dot, float>(ctx, lists, x, weights, store_row);
+#endif
+    narrow_conv<FloatDot, float>(ctx, lists, x, weights, store_row);
+  } else {
+    with_panel<T>(weights.outputs, [&](auto panel) {
+      CpuConv<T, decltype(panel)>(ctx, x.joined(ctx, weights.inputs).first, weights).run(ctx, lists, store_row);
+    });
+  }
 }
 
 }  // namespace jsparse

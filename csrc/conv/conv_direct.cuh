@@ -19,8 +19,8 @@ JS_DEVICE uint4 load_once(const void* from, bool exists) {
   return value;
 }
 
-template <class M, int N>
-__global__ void __launch_bounds__(kTileRows) conv_direct_kernel(const __grid_constant__ ConvJob<typename M::T> job) {
+template <class M, int N, class Job>
+__global__ void __launch_bounds__(kTileRows) conv_direct_kernel(const __grid_constant__ Job job) {
   using T = typename M::T;
   using Word = typename M::Word;
   constexpr int V = kPerChunk<T>, kWords = 16 / sizeof(Word);
@@ -93,8 +93,9 @@ template <class M, int N>
 struct DirectConv {
   static constexpr int kWidth = N;
 
-  static void run(Context& ctx, const ConvJob<typename M::T>& job) {
-    launch<conv_direct_kernel<M, N>>(ctx, {dim3(job.tiles.count() * job.column_blocks), kTileRows}, job);
+  template <class Job>
+  static void run(Context& ctx, const Job& job) {
+    launch<conv_direct_kernel<M, N, Job>>(ctx, {dim3(job.tiles.count() * job.column_blocks), kTileRows}, job);
   }
 };
 

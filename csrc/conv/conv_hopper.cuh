@@ -10,9 +10,9 @@
 
 namespace jsparse {
 
-template <class Shape>
+template <class Shape, class Job>
 __global__ void __launch_bounds__(Shape::kThreads, Shape::kResident)
-    conv_hopper_kernel(const __grid_constant__ ConvJob<typename Shape::T> job) {
+    conv_hopper_kernel(const __grid_constant__ Job job) {
 #if JS_HOPPER
   typename Shape::Ring ring(32 * Shape::kProducers + 2, 8);
   sync_dependent_launch();
@@ -34,15 +34,16 @@ struct HopperConv {
   static constexpr int kRowBytes = kTileRows * 128, kGroupBytes = N * 64;
   using Ring = Pipeline<Stages, kRowBytes + 2 * kGroupBytes>;
 
-  static void run(Context& ctx, const ConvJob<T>& job) {
-    launch<conv_hopper_kernel<HopperConv>>(
+  template <class Job>
+  static void run(Context& ctx, const Job& job) {
+    launch<conv_hopper_kernel<HopperConv, Job>>(
         ctx, {dim3(job.tiles.count() * job.column_blocks), kThreads, Ring::kSharedBytes}, job);
   }
 
   // Eight threads copy a run of rows in each half of the tile, so that all save work when a half skips a tap. A run
   // starts at a multiple of its length, so its rows' places differ by an exclusive or. The first two warps also bring
   // a group of weights each.
-  static JS_DEVICE void produce(const ConvJob<T>& job, Ring& ring, int warp) {
+  static JS_DEVICE void produce(const ConvOperands<T>& job, Ring& ring, int warp) {
     constexpr int kRun = 16 / Producers;
     const Tiles& tiles = job.tiles;
     const int tile = job.tile(), live = __shfl_sync(kAllLanes, tiles.live(tile), 0), chunk = lane_id() % 8;
@@ -85,14 +86,15 @@ struct HopperConv {
     ring.drain();
   }
 
-  static JS_DEVICE void consume(const ConvJob<T>& job, Ring& ring, int warp) {
+  template <class Job>
+  static JS_DEVICE void consume(const Job& job, Ring& ring, int warp) {
     const Tiles& tiles = job.tiles;
     const int tile = job.tile(), live = __shfl_sync(kAllLanes, tiles.live(tile), 0), half = warp / 4;
     const int position = warp * 16 + lane_id() / 4;
     const int targets[2] = {tiles.target(tile, position), tiles.target(tile, position + 8)};
     job.template prefetch_residual<N>(targets[0]);
     job.template prefetch_residual<N>(targets[1]);
-    float sums[N / 8][4] = {};
+    typename Mma<T, false>::Acc sums[N / 8][4] = {};
     unsigned used = 0;
     for (int j = 0; j < live; ++j, used >>= 1) {
       if (j % 32 == 0) {

@@ -1,10 +1,13 @@
-// Parts of signatures that convolution and its weight gradient share.
+// Parts of signatures that the convolutions and the weight gradient share.
 #pragma once
 
 #include "conv/conv.h"
 #include "conv/packed.h"
 #include "conv/pairs.h"
 #include "registry/common.h"
+#ifdef __CUDACC__
+#include "conv/tiles.cuh"
+#endif
 
 namespace jsparse {
 
@@ -23,13 +26,13 @@ inline Units conv_units(jsparse_device device) {
 }
 
 // [taps][inputs][outputs] or [inputs][outputs], with the last two exchanged if it is `transposed`. On the CPU it has
-// the features' type.
+// the type of the sums.
 struct WeightInputs {
   Tensor values;
   bool transposed;
 
   WeightInputs(Definition& op, Dtype features)
-      : values(op.input("weight", op.on_gpu() ? kFloats : features)), transposed(op.flag("transposed")) {}
+      : values(op.input("weight", op.on_gpu() ? kFloats : wide(features))), transposed(op.flag("transposed")) {}
 
   WeightInputs(Tensor values, bool transposed) : values(values), transposed(transposed) {}
 
@@ -49,6 +52,11 @@ struct WeightInputs {
     return PackedLayout(taps(), inputs(), outputs(), facts_of(features).bytes).bytes() / sizeof(int32_t);
   }
 
+  void check_packed(const Definition& op, const Tensor& packed, Dtype features) const {
+    if (const int64_t size = op.on_gpu() ? packed_size(op, features) : 0; packed)
+      op.expect("packed", packed, kInt32, {size}, JSPARSE_ALIGNMENT);
+  }
+
   Weights view(Param param, bool flipped) const {
     return {param, int(taps()), int(inputs()), int(outputs()), transposed, flipped};
   }
@@ -62,8 +70,25 @@ inline void check_pairs(const Definition& op, const Tensors& lists, int64_t taps
   op.expect("the pairs' counts", lists[1], kInt32, {taps});
 }
 
+// `map` is the outputs of "tiles" on a GPU, and otherwise as above.
+inline void check_map(const Definition& op, const Tensors& map, int64_t taps, int sources, int targets) {
+  if (!op.on_gpu() || !map.size) return check_pairs(op, map, taps, sources, targets);
+  const int64_t tiles = ceil_div(targets, kTileLength);
+  op.require(map.size == 3, "the three outputs of `tiles`");
+  op.expect("the tiles' targets", map[0], kInt32, {tiles, kTileLength});
+  op.expect("the tiles' steps", map[1], kInt32, {tiles, taps + 1});
+  op.expect("the tiles' sources", map[2], kInt32, {tiles, taps, kTileLength});
+}
+
 inline PairLists pair_lists(const Tensors& lists, int taps, int targets) {
   return {lists[0].data<int>(), lists[1].data<int>(), taps, targets};
 }
+
+#ifdef __CUDACC__
+inline Tiles tiles_of(const Tensors& map, int taps, int targets) {
+  static_assert(kTileLength == kTileRows);
+  return {map[0].data<int>(), map[1].data<int>(), map[2].data<int>(), taps, targets};
+}
+#endif
 
 }  // namespace jsparse

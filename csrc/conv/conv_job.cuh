@@ -1,4 +1,5 @@
-// What the convolution kernels share: how they find their operands, and the epilogue that they end with.
+// What the convolution kernels share: how they find their operands, and the epilogue that they end with. A kernel
+// takes any job that has the members of ConvOperands and the methods of ConvJob.
 //
 // Feature rows are 16-byte aligned. The inner dimension is walked in groups of 64 bytes, and output channels in
 // blocks of the kernel's width N. conv/packed.h has the layout of the weights.
@@ -12,16 +13,12 @@
 namespace jsparse {
 
 template <class T>
-struct ConvJob {
+struct ConvOperands {
   Tiles tiles;
   const T *x, *rest;  // the channels before `split`, and the others
   const uint4* weights;
-  const Wide<T>* affine;  // null, or [2][columns]: scales, then shifts
-  const T* residual;
-  T* y;
   int split, inputs, outputs;  // channels, which are multiples of 16 bytes
   int groups, columns, column_blocks;
-  Wide<T> slope;
 
   // Blocks take the last tiles first: those have the rarest taps and the most of them.
   JS_DEVICE int tile() const { return (gridDim.x - 1 - blockIdx.x) / column_blocks; }
@@ -50,12 +47,29 @@ struct ConvJob {
             uint32_t((later ? inputs - split : split) * sizeof(T)), opaque(c < inputs ? -1 : INT32_MAX)};
   }
 
+  // The block's part of a row of an array that is shaped like the result.
   template <int N>
-  JS_DEVICE void prefetch_residual(int row) const {
-    if (!residual || row < 0) return;
+  JS_DEVICE void prefetch_columns(const T* array, int row) const {
+    if (!array || row < 0) return;
     const int end = lesser(outputs, (column_block() + 1) * N);
     for (int c = column_block() * N + lane_id() % 4 * 4 * kPerChunk<T>; c < end; c += 16 * kPerChunk<T>)
-      asm volatile("prefetch.global.L2 [%0];" ::"l"(residual + int64_t(row) * outputs + c));
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(array + int64_t(row) * outputs + c));
+  }
+};
+
+template <class T>
+struct ConvJob : ConvOperands<T> {
+  using ConvOperands<T>::outputs, ConvOperands<T>::columns;
+  const Wide<T>* affine;  // null, or [2][columns]: scales, then shifts
+  const T* residual;
+  T* y;
+  Wide<T> slope;
+
+  JS_DEVICE bool has_residual() const { return residual; }
+
+  template <int N>
+  JS_DEVICE void prefetch_residual(int row) const {
+    this->template prefetch_columns<N>(residual, row);
   }
 
   // Finishes and stores the two rows of which this thread holds a part. With registers to spare, residuals
@@ -63,7 +77,7 @@ struct ConvJob {
   template <bool Spare, int Blocks>
   JS_DEVICE void store_rows(const Wide<T> (&sums)[Blocks][4], const int (&rows)[2], int first_column) const {
     using A = Wide<T>;
-    constexpr int V = kPerChunk<T>, kChunks = Blocks * 2 / V, kBatch = Spare && kChunks % 2 == 0 ? 2 : 1;
+    constexpr int V = kPerThread<T>, kChunks = Blocks * 2 / V, kBatch = Spare && kChunks % 2 == 0 ? 2 : 1;
     const int first = first_column + lane_id() % 4 * V;
     JS_UNROLL
     for (int batch = 0; batch < kChunks; batch += kBatch) {

@@ -13,7 +13,7 @@ namespace jsparse {
 struct ConvOp : Definition {
   static constexpr const char* kName = "conv";
   Size sources, channels = kChannelCount;
-  Tensor x = input("x", floats(), {sources, channels});
+  Tensor x = input("x", floats() | kBfloat16, {sources, channels});
   WeightInputs weight{*this, x.dtype()};
   Tensors map = inputs("map", kInt32);
   int targets = integer("targets", kCount);
@@ -28,19 +28,10 @@ struct ConvOp : Definition {
 
   Tensor per_output(const char* name) { return optional(name, floats(), {weight.outputs()}); }
 
-  void check_tiles() const {
-    const int64_t tiles = ceil_div(targets, kTileLength), taps = weight.taps();
-    require(map.size == 3, "the three outputs of `tiles`");
-    expect("the tiles' targets", map[0], kInt32, {tiles, kTileLength});
-    expect("the tiles' steps", map[1], kInt32, {tiles, taps + 1});
-    expect("the tiles' sources", map[2], kInt32, {tiles, taps, kTileLength});
-  }
-
   Unit infer() {
     weight.check(*this, int64_t(channels) + more_channels);
-    if (const int64_t size = on_gpu() ? weight.packed_size(*this, x.dtype()) : 0; packed)
-      expect("packed", packed, kInt32, {size}, JSPARSE_ALIGNMENT);
-    on_gpu() && map.size ? check_tiles() : check_pairs(*this, map, weight.taps(), sources, targets);
+    weight.check_packed(*this, packed, x.dtype());
+    check_map(*this, map, weight.taps(), sources, targets);
     require(bool(mean) == bool(variance) && (mean || !(gamma || beta)), "a mean and a variance for its norm");
     y.make(x.dtype(), {targets, weight.outputs()});
     return conv_unit(*this, x.dtype(), exact);
@@ -53,12 +44,10 @@ struct ConvOp : Definition {
     const Epilogue<T> epilogue{affine, residual.data<T>(), Wide<T>(slope)};
     const Features<T> features{x.data<T>(), sources, rest.numel() ? rest.data<T>() : nullptr, channels};
 #ifdef __CUDACC__
-    static_assert(kTileLength == kTileRows);
-    const Tiles tiles{map[0].data<int>(), map[1].data<int>(), map[2].data<int>(), weights.taps, targets};
-    conv<Exact>(ctx, tiles, features, weights, epilogue, y.data<T>(), packed.data<char>());
+    conv<Exact>(ctx, tiles_of(map, weights.taps, targets), features, weights, epilogue, y.data<T>(),
+                packed.data<char>());
 #else
-    conv(ctx, pair_lists(map, weights.taps, targets), features.joined(ctx, weights.inputs).first, weights, epilogue,
-         y.data<T>());
+    conv(ctx, pair_lists(map, weights.taps, targets), features, weights, epilogue, y.data<T>());
 #endif
   }
 };
@@ -94,21 +83,22 @@ struct PackWeightsOp : Definition {
   template <class T, bool Exact>
   void run([[maybe_unused]] Context& ctx) {
 #ifdef __CUDACC__
-    for (int first = 0; first < weights.size; first += kLayersPerLaunch) {
-      const int count = lesser(kLayersPerLaunch, weights.size - first);
-      Array<PackJob<Mma<T, Exact>>, kLayersPerLaunch> jobs{};
-      for (int layer = first; layer < first + count; ++layer) {
-        const auto given = [&](const Tensors& list) { return list[layer].numel() ? list[layer].param() : Param{}; };
-        const Weights view = weight(layer).view(weights[layer].param(), flipped[layer]);
-        const ChannelAffine affine{given(bias), given(mean), given(variance), given(gamma), given(beta), eps[layer]};
-        jobs[layer - first] = {view, affine, packed_layout<T>(view), packed[layer].data<char>()};
-      }
-      pack_weights(ctx, jobs, count);
-    }
+    pack_layers<Mma<T, Exact>>(ctx, weights.size, [&](int layer) {
+      const auto given = [&](const Tensors& list) { return list[layer].numel() ? list[layer].param() : Param{}; };
+      const Weights view = weight(layer).view(weights[layer].param(), flipped[layer]);
+      const ChannelAffine affine{given(bias), given(mean), given(variance), given(gamma), given(beta), eps[layer]};
+      return pack_job<Mma<T, Exact>>(view, affine, packed[layer].data<char>());
+    });
 #endif
   }
 };
 
-JS_OPERATIONS(conv_units, ConvOp, PackWeightsOp)
+inline Units forward_conv_units(jsparse_device device) {
+  Units units = conv_units(device);
+  if (device == JSPARSE_CPU) units.push_back({kBfloat16, {false}});
+  return units;
+}
+
+JS_OPERATIONS(forward_conv_units, ConvOp, PackWeightsOp)
 
 }  // namespace jsparse

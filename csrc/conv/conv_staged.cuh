@@ -9,9 +9,9 @@
 
 namespace jsparse {
 
-template <class Shape>
+template <class Shape, class Job>
 __global__ void __launch_bounds__(Shape::kThreads, Shape::kResident)
-    conv_staged_kernel(const __grid_constant__ ConvJob<typename Shape::T> job) {
+    conv_staged_kernel(const __grid_constant__ Job job) {
   sync_dependent_launch();
   Shape::compute(job);
 }
@@ -25,10 +25,11 @@ struct StagedConv {
   static constexpr int kRowBytes = kTileRows * 64, kGroupBytes = kRowBytes + N * 64, kStageBytes = Groups * kGroupBytes;
   static_assert(Stages * kStageBytes <= kTierSharedBytes && kColumns % 32 == 0 && (RowWarps == 2 || RowWarps == 4) &&
                 N * 4 % kThreads == 0);
-  using Sums = float[kFragments][1][kColumns / 8][4];
+  using Sums = typename M::Acc[kFragments][1][kColumns / 8][4];
 
-  static void run(Context& ctx, const ConvJob<T>& job) {
-    launch<conv_staged_kernel<StagedConv>>(
+  template <class Job>
+  static void run(Context& ctx, const Job& job) {
+    launch<conv_staged_kernel<StagedConv, Job>>(
         ctx, {dim3(job.tiles.count() * job.column_blocks), kThreads, Stages * kStageBytes}, job);
   }
 
@@ -37,7 +38,7 @@ struct StagedConv {
   // Walks the tile's taps and their groups. Four threads copy a row, whose number they fetched a tap ahead.
   class Loader {
    public:
-    JS_DEVICE explicit Loader(const ConvJob<T>& job) : job_(job) { fetch(); }
+    JS_DEVICE explicit Loader(const ConvOperands<T>& job) : job_(job) { fetch(); }
 
     // Gives the quarters that the stage has.
     JS_DEVICE int copy(uint32_t stage) {
@@ -77,7 +78,7 @@ struct StagedConv {
         copy_or_zero(to + kRowBytes + (i + threadIdx.x) * 16, weights + i, true);
     }
 
-    const ConvJob<T>& job_;
+    const ConvOperands<T>& job_;
     const int tile_ = job_.tile();
     const uint4* const weights_ = job_.template weights_of<N>(0) + threadIdx.x;
     int tap_ = 0, group_ = 0, sources_[kRows], next_[kRows];
@@ -106,7 +107,8 @@ struct StagedConv {
     }
   }
 
-  static JS_DEVICE void compute(const ConvJob<T>& job) {
+  template <class Job>
+  static JS_DEVICE void compute(const Job& job) {
     constexpr int kMine = RowWarps == 2 ? 0b11 : 0b1;  // the quarters of a warp's fragments, from its first
     const int tile = job.tile(), warp = __shfl_sync(kAllLanes, threadIdx.x / 32, 0), lane = lane_id();
     const int first_row = warp / ColumnWarps * 16 * kFragments, first_column = warp % ColumnWarps * kColumns;
@@ -119,7 +121,7 @@ struct StagedConv {
     const auto target_of = [&](int m, int half) {
       return __shfl_sync(kAllLanes, half ? lower_target : target, 8 * m + lane / 4);
     };
-    if (job.residual && !first_column)
+    if (job.has_residual() && !first_column)
       for (int i = 0; i < 2 * kFragments; ++i) job.template prefetch_residual<N>(target_of(i / 2, i % 2));
     Sums sums = {};
     uint32_t queue = 0;  // four bits for the quarters of each stage under way, the oldest lowest

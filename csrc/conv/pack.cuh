@@ -19,17 +19,19 @@ struct PackJob {
 
   // Converts chunk `i` of a tap to T. The first tap's threads also work out the scales and shifts.
   JS_DEVICE void pack(int tap, uint32_t i) const {
-    constexpr int V = kPerChunk<T>;
+    constexpr int V = kPerChunk<T>, kRun = kPerThread<T>;
     const uint32_t columns = layout.columns, column = i / 4 % columns, group = i / 4 / columns;
-    const int input = (group * 4 + (i % 4 ^ column / 2 % 4)) * V, within = column % (4 * V);
-    const int output = column - within + within % 8 / 2 * V + within / 8 * 2 + within % 2;
+    const int input = (group * 4 + (i % 4 ^ column / 2 % 4)) * V, within = column % (4 * kRun);
+    const int output = column - within + within % 8 / 2 * kRun + within / 8 * 2 + within % 2;
     A values[V] = {};
     const auto read = [&](Dtype dtype) {
       const Param typed{weights.values.data, dtype};
       JS_UNROLL
       for (int e = 0; e < V; ++e)
-        if (input + e < weights.inputs && output < weights.outputs)
-          values[e] = typed.get<A>(weights.index(tap, input + e, output));
+        if (input + e < weights.inputs && output < weights.outputs) {
+          const int64_t at = weights.index(tap, input + e, output);
+          values[e] = M::kInteger ? static_cast<const int8_t*>(typed.data)[at] : typed.get<A>(at);
+        }
     };
     // With the type a constant, the loads go out together.
     weights.values.dtype == Dtype::kFloat32 ? read(Dtype::kFloat32) : read(weights.values.dtype);
@@ -51,8 +53,16 @@ PackedLayout packed_layout(const Weights& weights) {
 }
 
 template <class M>
-void pack_weights(Context& ctx, const PackJob<M> job) {
+PackJob<M> pack_job(const Weights& weights, const ChannelAffine& affine, char* packed) {
+  return {weights, affine, packed_layout<typename M::T>(weights), packed};
+}
+
+// Into scratch memory.
+template <class M>
+char* pack_weights(Context& ctx, const Weights& weights, const ChannelAffine& affine) {
+  const PackJob<M> job = pack_job<M>(weights, affine, ctx.scratch<char>(packed_layout<typename M::T>(weights).bytes()));
   for_each(ctx, job.weights.taps, job.chunks_per_tap(), JS_LAMBDA(int tap, int64_t i) { job.pack(tap, i); });
+  return job.packed;
 }
 
 constexpr int kLayersPerLaunch = 20;  // as many as fit the 4 KiB of a kernel's parameters
@@ -67,6 +77,17 @@ void pack_weights(Context& ctx, const Array<PackJob<M>, kLayersPerLaunch>& jobs,
         const int tap = divide(i, job.chunks_per_tap());
         job.pack(tap, i - tap * job.chunks_per_tap());
       });
+}
+
+// job_of(layer) gives the PackJob of each.
+template <class M, class F>
+void pack_layers(Context& ctx, int layers, F job_of) {
+  for (int first = 0; first < layers; first += kLayersPerLaunch) {
+    const int count = lesser(kLayersPerLaunch, layers - first);
+    Array<PackJob<M>, kLayersPerLaunch> jobs{};
+    for (int i = 0; i < count; ++i) jobs[i] = job_of(first + i);
+    pack_weights(ctx, jobs, count);
+  }
 }
 
 }  // namespace jsparse

@@ -8,6 +8,10 @@ namespace jsparse {
 template <class T>
 constexpr int kPerChunk = 16 / sizeof(T);
 
+// The consecutive output channels that a thread holds: a chunk, or its whole quarter of 32.
+template <class T>
+constexpr int kPerThread = lesser(kPerChunk<T>, 8);
+
 // Rows are whole chunks, and at least four channels at a time.
 template <class T>
 int padded_channels(int channels) {
@@ -16,12 +20,16 @@ int padded_channels(int channels) {
 
 // The rows themselves if they need no padding and are aligned, and otherwise a copy that is padded with zeros.
 template <class T>
-const T* aligned_rows(Context& ctx, const T* rows, int64_t n, int channels) {
-  const int padded = padded_channels<T>(channels);
+const T* aligned_rows(Context& ctx, const T* rows, int64_t n, int channels, int padded) {
   if (!rows || (padded == channels && is_aligned(rows))) return rows;
   T* copy = ctx.scratch<T>(n * padded);
   copy_columns(ctx, rows, channels, copy, padded, n, channels, padded - channels);
   return copy;
+}
+
+template <class T>
+const T* aligned_rows(Context& ctx, const T* rows, int64_t n, int channels) {
+  return aligned_rows(ctx, rows, n, channels, padded_channels<T>(channels));
 }
 
 // Left to itself, the compiler takes `first` apart, and adds its parts again for every row.

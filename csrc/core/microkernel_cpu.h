@@ -3,6 +3,8 @@
 
 #include "core/base.h"
 
+#define JS_INLINED __attribute__((always_inline))  // after the parameters of a lambda
+
 namespace jsparse {
 
 // Machines with 32 vector registers have room for 4 vectors in a row of sums, and those with 16 for 2.

@@ -1,6 +1,7 @@
 // Warp-wide matrix products: D[16 x 8] += A[16 x 8 words] * B[8 words x 8].
 //
-// A word is two 16-bit values along the inner dimension, or one wider value. With g = lane / 4 and t = lane % 4:
+// A word is four int8 or two 16-bit values along the inner dimension, or one wider value. With g = lane / 4 and t =
+// lane % 4:
 //
 //   a[0] = A[g][t]      a[2] = A[g][t + 4]        b[0] = B[t][g]        d[0], d[1] = D[g][2t], D[g][2t + 1]
 //   a[1] = A[g + 8][t]  a[3] = A[g + 8][t + 4]    b[1] = B[t + 4][g]    d[2], d[3] = the same of row g + 8
@@ -39,12 +40,13 @@ JS_DEVICE float power_of_two(float x) {
 template <class T_, bool Exact>
 struct Mma {
   using T = T_;
-  using Acc = Wide<T>;
+  static constexpr bool kInteger = std::is_same_v<T, int8_t>;
+  using Acc = std::conditional_t<kInteger, int, Wide<T>>;
   using Word = std::conditional_t<sizeof(T) == 8, double, uint32_t>;
   static constexpr int kPerWord = sizeof(Word) / sizeof(T);
   static constexpr bool kTf32 = std::is_same_v<T, float> && !Exact && JSPARSE_SM >= 80;
   static constexpr bool kTensor =
-      kTf32 || std::is_same_v<T, __half> || (std::is_same_v<T, __nv_bfloat16> && JSPARSE_SM >= 80);
+      kInteger || kTf32 || std::is_same_v<T, __half> || (std::is_same_v<T, __nv_bfloat16> && JSPARSE_SM >= 80);
 
   // Tensor cores would truncate float32, so features are rounded as they are loaded.
   static JS_DEVICE Word prepare(Word word) {
@@ -69,19 +71,27 @@ struct Mma {
     }
   }
 
-#define JS_MMA(shape_and_types)                                                                        \
-  asm("mma.sync.aligned." shape_and_types ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-      : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                                 \
+#define JS_MMA(shape_and_types, sum)                                                               \
+  asm("mma.sync.aligned." shape_and_types " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+      : sum(d[0]), sum(d[1]), sum(d[2]), sum(d[3])                                                 \
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]))
 
   // One product, for the types that have kTensor.
   static JS_DEVICE void tensor(Acc (&d)[4], const Word (&a)[4], const Word (&b)[2]) {
-    if constexpr (kTf32) {
-      JS_MMA("m16n8k8.row.col.f32.tf32.tf32");
+    if constexpr (kInteger && JSPARSE_SM >= 80) {
+      JS_MMA("m16n8k32.row.col.s32.s8.s8.s32", "+r");
+    } else if constexpr (kInteger) {
+      JS_UNROLL
+      for (int i = 0; i < 4; ++i)  // a[i] is a half of the rows, for a half of the inner dimension
+        asm("mma.sync.aligned.m8n8k16.row.col.s32.s8.s8.s32 {%0,%1}, {%2}, {%3}, {%0,%1};"
+            : "+r"(d[i % 2 * 2]), "+r"(d[i % 2 * 2 + 1])
+            : "r"(a[i]), "r"(b[i / 2]));
+    } else if constexpr (kTf32) {
+      JS_MMA("m16n8k8.row.col.f32.tf32.tf32.f32", "+f");
     } else if constexpr (std::is_same_v<T, __nv_bfloat16>) {
-      JS_MMA("m16n8k16.row.col.f32.bf16.bf16");
+      JS_MMA("m16n8k16.row.col.f32.bf16.bf16.f32", "+f");
     } else if constexpr (kTensor && JSPARSE_SM >= 80) {
-      JS_MMA("m16n8k16.row.col.f32.f16.f16");
+      JS_MMA("m16n8k16.row.col.f32.f16.f16.f32", "+f");
     } else if constexpr (kTensor) {
       JS_UNROLL
       for (int half = 0; half < 2; ++half)

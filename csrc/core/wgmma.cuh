@@ -23,8 +23,9 @@ JS_DEVICE uint64_t matrix_descriptor(uint32_t address, uint32_t panel_bytes = 16
   return kHigh << 32 | panel_bytes >> 4 << 16 | (address & 0x3ffff) >> 4;
 }
 
-#define JS_BLOCK(n) "+f"(d[n][0]), "+f"(d[n][1]), "+f"(d[n][2]), "+f"(d[n][3])
-#define JS_SUMS(n) JS_BLOCK(n), JS_BLOCK(n + 1), JS_BLOCK(n + 2), JS_BLOCK(n + 3)
+// `sum` is the constraint of a sum: "+f" or "+r".
+#define JS_BLOCK(sum, n) sum(d[n][0]), sum(d[n][1]), sum(d[n][2]), sum(d[n][3])
+#define JS_SUMS(sum, n) JS_BLOCK(sum, n), JS_BLOCK(sum, n + 1), JS_BLOCK(sum, n + 2), JS_BLOCK(sum, n + 3)
 #define JS_NAMES_32 "%0,%1,%2,%3,%4,%5,%6,%7,%8,%9,%10,%11,%12,%13,%14,%15"
 #define JS_NAMES_64 JS_NAMES_32 ",%16,%17,%18,%19,%20,%21,%22,%23,%24,%25,%26,%27,%28,%29,%30,%31"
 #define JS_NAMES_96 JS_NAMES_64 ",%32,%33,%34,%35,%36,%37,%38,%39,%40,%41,%42,%43,%44,%45,%46,%47"
@@ -33,24 +34,25 @@ JS_DEVICE uint64_t matrix_descriptor(uint32_t address, uint32_t panel_bytes = 16
 #define JS_NAMES_192 JS_NAMES_160 ",%80,%81,%82,%83,%84,%85,%86,%87,%88,%89,%90,%91,%92,%93,%94,%95"
 #define JS_NAMES_224 JS_NAMES_192 ",%96,%97,%98,%99,%100,%101,%102,%103,%104,%105,%106,%107,%108,%109,%110,%111"
 #define JS_NAMES_256 JS_NAMES_224 ",%112,%113,%114,%115,%116,%117,%118,%119,%120,%121,%122,%123,%124,%125,%126,%127"
-#define JS_SUMS_32 JS_SUMS(0)
-#define JS_SUMS_64 JS_SUMS_32, JS_SUMS(4)
-#define JS_SUMS_96 JS_SUMS_64, JS_SUMS(8)
-#define JS_SUMS_128 JS_SUMS_96, JS_SUMS(12)
-#define JS_SUMS_160 JS_SUMS_128, JS_SUMS(16)
-#define JS_SUMS_192 JS_SUMS_160, JS_SUMS(20)
-#define JS_SUMS_224 JS_SUMS_192, JS_SUMS(24)
-#define JS_SUMS_256 JS_SUMS_224, JS_SUMS(28)
+#define JS_SUMS_32(sum) JS_SUMS(sum, 0)
+#define JS_SUMS_64(sum) JS_SUMS_32(sum), JS_SUMS(sum, 4)
+#define JS_SUMS_96(sum) JS_SUMS_64(sum), JS_SUMS(sum, 8)
+#define JS_SUMS_128(sum) JS_SUMS_96(sum), JS_SUMS(sum, 12)
+#define JS_SUMS_160(sum) JS_SUMS_128(sum), JS_SUMS(sum, 16)
+#define JS_SUMS_192(sum) JS_SUMS_160(sum), JS_SUMS(sum, 20)
+#define JS_SUMS_224(sum) JS_SUMS_192(sum), JS_SUMS(sum, 24)
+#define JS_SUMS_256(sum) JS_SUMS_224(sum), JS_SUMS(sum, 28)
 
 // `operands` names A and B, whose numbers follow those of the N / 2 sums.
 #define JS_WGMMA(N, types, operands, options, ...)                                                               \
   asm volatile("wgmma.mma_async.sync.aligned.m64n" #N types " {" JS_NAMES_##N "}, " operands ", 1, 1, 1" options \
-               : JS_SUMS_##N                                                                                     \
+               : JS_SUMS_##N("+f")                                                                               \
                : __VA_ARGS__)
 
 // `same` and `turned` are the options for operands as they lie, and transposed.
 #define JS_WGMMA_OF_TYPE(N, operands, same, turned, ...)                    \
   constexpr bool kHalf = std::is_same_v<T, __half>;                         \
+  static_assert(sizeof(T) > 1, "int8 has sums in int32");                   \
   static_assert(sizeof(T) == 2 || !Transposed, "TF32 can't be transposed"); \
   if constexpr (sizeof(T) == 4)                                             \
     JS_WGMMA(N, "k8.f32.tf32.tf32", operands, ";", __VA_ARGS__);            \
@@ -63,10 +65,17 @@ JS_DEVICE uint64_t matrix_descriptor(uint32_t address, uint32_t panel_bytes = 16
   else                                                                      \
     JS_WGMMA(N, "k16.f32.bf16.bf16", operands, same, __VA_ARGS__)
 
-#define JS_WGMMA_SHARED(N, operands)                                     \
-  template <class T, bool Transposed>                                    \
-  JS_DEVICE void wgmma(float (&d)[N / 8][4], uint64_t a, uint64_t b) {   \
-    JS_WGMMA_OF_TYPE(N, operands, ", 0, 0;", ", 1, 1;", "l"(a), "l"(b)); \
+#define JS_WGMMA_SHARED(N, operands)                                                                         \
+  template <class T, bool Transposed>                                                                        \
+  JS_DEVICE void wgmma(float (&d)[N / 8][4], uint64_t a, uint64_t b) {                                       \
+    JS_WGMMA_OF_TYPE(N, operands, ", 0, 0;", ", 1, 1;", "l"(a), "l"(b));                                     \
+  }                                                                                                          \
+  template <class T, bool Transposed>                                                                        \
+  JS_DEVICE void wgmma(int (&d)[N / 8][4], uint64_t a, uint64_t b) {                                         \
+    static_assert(std::is_same_v<T, int8_t> && !Transposed);                                                 \
+    asm volatile("wgmma.mma_async.sync.aligned.m64n" #N "k32.s32.s8.s8 {" JS_NAMES_##N "}, " operands ", 1;" \
+                 : JS_SUMS_##N("+r")                                                                         \
+                 : "l"(a), "l"(b));                                                                          \
   }
 
 #define JS_WGMMA_REGISTERS(N, operands)                                                                \
@@ -89,17 +98,26 @@ JS_WGMMA_REGISTERS(64, "{%32,%33,%34,%35}, %36")
 JS_WGMMA_REGISTERS(96, "{%48,%49,%50,%51}, %52")
 JS_WGMMA_REGISTERS(128, "{%64,%65,%66,%67}, %68")
 
-// Runs the products that `issue` starts, and returns when `d` holds their result.
-template <int Blocks, class F>
-JS_DEVICE void wgmma_batch(float (&d)[Blocks][4], F issue) {
+// Keeps the compiler from moving a use of the sums across this point.
+template <class Sum, int Blocks>
+JS_DEVICE void hold_sums(Sum (&d)[Blocks][4]) {
   JS_UNROLL
-  for (int n = 0; n < Blocks; ++n) asm volatile("" : JS_BLOCK(n)::"memory");  // keeps writes to `d` before the fence
+  for (int n = 0; n < Blocks; ++n)
+    if constexpr (std::is_integral_v<Sum>)
+      asm volatile("" : JS_BLOCK("+r", n)::"memory");
+    else
+      asm volatile("" : JS_BLOCK("+f", n)::"memory");
+}
+
+// Runs the products that `issue` starts, and returns when `d` holds their result.
+template <class Sum, int Blocks, class F>
+JS_DEVICE void wgmma_batch(Sum (&d)[Blocks][4], F issue) {
+  hold_sums(d);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
   issue();
   asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory");
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-  JS_UNROLL
-  for (int n = 0; n < Blocks; ++n) asm volatile("" : JS_BLOCK(n)::"memory");
+  hold_sums(d);
 }
 
 }  // namespace jsparse

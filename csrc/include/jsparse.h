@@ -141,7 +141,7 @@ JSPARSE_API jsparse_status jsparse_load_kernel(const jsparse_call* call, const c
 JSPARSE_API const char* jsparse_kernel_file(jsparse_device device, int32_t index);
 
 // Each instruction set that this CPU has kernels for, the best first, and then null: "avx512", "avx2" and "baseline".
-// The variable JSPARSE_CPU_LEVEL names the best to use.
+// The variable JSPARSE_CPU_LEVEL names the best to use, and then also rules out VNNI and bfloat16 instructions.
 JSPARSE_API const char* jsparse_cpu_level(int32_t index);
 
 // A whole network, as `jsparse.export` writes it. Threads may run one at the same time.

@@ -28,11 +28,10 @@ class Executor {
   // Whatever happens, the caller's stream then follows all the work.
   void run() {
     lanes_.forget_events();
-    std::optional<Packer> packer;
-    if (main_.is_gpu()) packer.emplace(program_, schedule_);
+    if (main_.is_gpu()) packers_ = {{program_, schedule_, false}, {program_, schedule_, true}};
     try {
       for (const Task& task : schedule_.tasks) {
-        perform(task, packer);
+        perform(task);
         for (int value : task.last_uses) release(value);
       }
     } catch (...) {
@@ -56,7 +55,7 @@ class Executor {
     void* counted = nullptr;
   };
 
-  void perform(const Task& task, std::optional<Packer>& packer) {
+  void perform(const Task& task) {
     if (task.kind == Task::kJoin) return join();
     if (task.kind == Task::kFork) return fork(), void(main_.held = &held_);
     const Step& step = *task.step;
@@ -67,13 +66,19 @@ class Executor {
     if (task.kind == Task::kLookup)
       values_.sites_of(step.arguments[0]).lookup(device), first = step.arguments[0].values[0], count = 1;
     else if (step.action == Action::kCall)
-      values_.call(device, step, packer ? packer->take(device, values_, step, capacities_) : Buffer());
+      values_.call(device, step, packed_weights(device, step));
     else
       make(device, step);
     if (lane == kMain) return;
     if (values_[first].map && schedule_.planned[first]) values_[first].map->plan(device);
     const Ready ready{lanes_.event(device), lane};
     for (int value = first; value < first + count; ++value) ready_[value] = ready;
+  }
+
+  Buffer packed_weights(const Device& device, const Step& step) {
+    for (Packer& packer : packers_)
+      if (Buffer packed = packer.take(device, values_, step, capacities_); packed.dtype) return packed;
+    return {};
   }
 
   void make(const Device& device, const Step& step) {
@@ -176,6 +181,7 @@ class Executor {
   Values& values_;
   const SetSizes* const capacities_;
   Held held_;
+  std::vector<Packer> packers_;
   void* fork_ = nullptr;
   bool forked_[kLaneCount] = {};
   std::map<int, Ready> ready_;  // the values that other lanes have made since the fork

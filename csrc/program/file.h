@@ -92,8 +92,11 @@ class ModelFile {
   }
 
   Stored locate(const Json& entry) const {
-    constexpr std::pair<const char*, jsparse_dtype> kTypes[] = {
-        {"F32", JSPARSE_FLOAT32}, {"F64", JSPARSE_FLOAT64}, {"F16", JSPARSE_FLOAT16}, {"BF16", JSPARSE_BFLOAT16}};
+    constexpr std::pair<const char*, jsparse_dtype> kTypes[] = {{"F32", JSPARSE_FLOAT32},
+                                                                {"F64", JSPARSE_FLOAT64},
+                                                                {"F16", JSPARSE_FLOAT16},
+                                                                {"BF16", JSPARSE_BFLOAT16},
+                                                                {"I8", JSPARSE_INT8}};
     constexpr int64_t kMostBytes = int64_t(1) << 48;
     const char* name = entry.key.c_str();
     Buffer layout;
@@ -102,7 +105,7 @@ class ModelFile {
     const std::vector<Json>&shape = entry["shape"].list("a weight's shape"),
           &range = entry["data_offsets"].list("a weight's place");
     if (!layout.dtype || shape.size() > JSPARSE_MAX_RANK || range.size() != 2)
-      JS_REFUSE("the weight %s is no array of floats", name);
+      JS_REFUSE("the weight %s is no array of floats or of int8", name);
     int64_t bound = 1;
     for (const Json& length : shape) {
       layout.shape[layout.rank] = length.integer("an axis of a weight", 0, kMostBytes / bound);

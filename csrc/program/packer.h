@@ -8,15 +8,15 @@ namespace jsparse::program {
 
 class Packer {
  public:
-  // It takes the convolutions whose weights and norms are there from the start.
-  Packer(const Program& program, const Schedule& schedule) {
+  // It takes the convolutions, in floats or in `int8`, whose weights and norms are there from the start.
+  Packer(const Program& program, const Schedule& schedule, bool int8) : int8_(int8) {
     for (const Task& task : schedule.tasks) {
-      if (!task.step || task.step->name != "conv") continue;
+      if (!task.step || task.step->name != (int8 ? "conv_int8" : "conv")) continue;
       const auto is_given = [&](const char* name) {
         const std::vector<int>& values = (*task.step)[name].values;
         return values.size() <= 1 && (values.empty() || values[0] < program.given_count());
       };
-      if (is_given("weight") && std::all_of(std::begin(kPerOutput), std::end(kPerOutput), is_given))
+      if (is_given("weight") && (int8 || std::all_of(std::begin(kPerOutput), std::end(kPerOutput), is_given)))
         layers_.push_back({task.step});
     }
   }
@@ -27,7 +27,7 @@ class Packer {
     if (next_ == layers_.size() || layers_[next_].step != &step) return {};
     const Buffer& x = values.only(step["x"]).tensor;
     const jsparse_dtype dtype = x.dtype;
-    const std::vector<double> exact = values.reals(step["exact"]);
+    const std::vector<double> exact = int8_ ? std::vector<double>() : values.reals(step["exact"]);
     if (next_ == packed_) {
       int count = 0;
       for (int64_t room = x.numel(); next_ + count < layers_.size(); ++count)
@@ -65,15 +65,18 @@ class Packer {
       }
       return list;
     };
-    std::vector<Argument> arguments{int64_t(dtype), exact, tensors("weight"), numbers("transposed"),
-                                    numbers("flipped")};
-    for (const char* name : kPerOutput) arguments.push_back(tensors(name));
-    arguments.push_back(numbers("eps"));
-    for (Buffer& made : run(device, operation_named("pack_weights"), arguments, count))
+    std::vector<Argument> arguments{tensors("weight")};
+    if (!int8_) {
+      arguments = {int64_t(dtype), exact, arguments[0], numbers("transposed"), numbers("flipped")};
+      for (const char* name : kPerOutput) arguments.push_back(tensors(name));
+      arguments.push_back(numbers("eps"));
+    }
+    for (Buffer& made : run(device, operation_named(int8_ ? "pack_int8_weights" : "pack_weights"), arguments, count))
       layers_[packed_++].packed = made;
     dtype_ = dtype, exact_ = exact;
   }
 
+  bool int8_;
   std::vector<Layer> layers_;
   size_t next_ = 0, packed_ = 0;
   jsparse_dtype dtype_ = JSPARSE_NONE;

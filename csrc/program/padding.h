@@ -34,7 +34,7 @@ class Padding {
  private:
   static constexpr std::string_view kRowwise =
       " activate affine cast combine compare conv depthwise divide floor gate gather_taps join norm pool power"
-      " row_norm scatter_taps split take_rows to_floats ";
+      " row_norm scatter_taps split take_rows to_floats conv_int8 pool_int8 rescale ";
   static constexpr std::string_view kPerSource = " x rest ",
                                     kPerTarget = " divisor dy other parts residual signs whole z ";
 

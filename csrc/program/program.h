@@ -10,7 +10,7 @@
 
 namespace jsparse::program {
 
-constexpr int kFormat = 1;
+constexpr int kFormat = 2;  // which adds the 8-bit operations to 1
 
 // What the executor does itself. Any other step calls an operation of the library.
 enum class Action {
@@ -67,7 +67,7 @@ constexpr std::string_view kCallable =
     " activate affine attention attention_grad cast combine compare conv conv_weight_grad decode_boxes depthwise"
     " depthwise_weight_grad divide dropout floor from_dense full_grid gate gather_taps global_pool join merge_points"
     " norm norm_grad patch_attention permute place_points pool pool_grad power rotate row_norm row_norm_grad"
-    " scatter_taps split spread take_rows to_dense to_floats uniform"
+    " scatter_taps split spread take_rows to_dense to_floats uniform conv_int8 pool_int8 rescale"
     " group_edges edge_attention edge_attention_grad edge_reduce edge_reduce_grad ";  // these trust no row numbers
 
 // The parameters that take row numbers, their count, or a dense grid. They are filled from the geometry that a step is
@@ -127,6 +127,8 @@ struct Step {
     return *std::find_if(arguments.begin(), arguments.end(), [&](const Given& each) { return each.name == parameter; });
   }
   Given& operator[](std::string_view parameter) { return const_cast<Given&>(std::as_const(*this)[parameter]); }
+
+  bool is_conv() const { return name == "conv" || name == "conv_int8"; }
 
   std::vector<int> reads() const {
     std::vector<int> values(over >= 0, over);

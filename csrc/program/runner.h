@@ -45,8 +45,7 @@ class Runner {
           replay(runner.program, runner.padding_, runner.head_, lanes) {}
   };
 
-  Runner(Program read, bool as_gpu)
-      : program(as_gpu ? without_joins(std::move(read)) : std::move(read)), as_gpu_(as_gpu) {}
+  Runner(Program read, bool as_gpu) : program(without_joins(std::move(read), as_gpu)), as_gpu_(as_gpu) {}
 
   Steps all_steps() const {
     Steps steps;

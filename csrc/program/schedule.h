@@ -41,7 +41,7 @@ class Schedule {
       if (!step) continue;
       for (int value : step->reads()) last_use[value] = i;
       std::fill_n(last_use.begin() + step->first_result, step->results, i);
-      if (step->name == "conv" && step->over >= 0) planned[step->over] = true;
+      if (step->is_conv() && step->over >= 0) planned[step->over] = true;
     }
     for (int value : kept) last_use[value] = -1;
     for (int value = 0; value < program.value_count; ++value)
@@ -104,12 +104,14 @@ class Schedule {
   }
 };
 
-// Drops each "join" of two arrays that only convolutions read, and has those read both.
-inline Program without_joins(Program program) {
+// Drops each "join" of two arrays that only convolutions read, and has those read both. The CPU's float
+// convolution would only join them again.
+inline Program without_joins(Program program, bool for_gpu) {
   std::vector<int> other_uses(program.value_count);
   for (const Port& output : program.outputs) ++other_uses[output.value];
-  const auto takes_two = [](const Step& step) {
-    return step.name == "conv" && step["x"].values.size() == 1 && step["rest"].values.empty();
+  const auto takes_two = [=](const Step& step) {
+    return (for_gpu ? step.is_conv() : step.name == "conv_int8") && step["x"].values.size() == 1 &&
+           step["rest"].values.empty();
   };
   for (const Step& step : program.steps) {
     for (int value : step.reads()) ++other_uses[value];

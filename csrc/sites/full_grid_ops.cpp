@@ -31,7 +31,7 @@ struct FullGridOp : Definition {
 // may be left out. They spare a caller the reshapes on either side.
 struct PermuteOp : Definition {
   static constexpr const char* kName = "permute";
-  Tensor x = input("x", kFloats);
+  Tensor x = input("x", kFloats | Dtype::kInt8);
   NumberList axes = integers("axes", {0, kMostPermutedAxes - 1}, -1);
   NumberList view = integers("view", kCount, -1), shape = integers("shape", kCount, -1);
   Output y = output("y");

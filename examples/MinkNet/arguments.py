@@ -39,6 +39,7 @@ def training_parser(description: str | None, least_batch: int = 1) -> argparse.A
     add("--resume", nargs="?", type=Path, const=True, metavar="PATH", help="continue from PATH, or from --save_path")
     add("--seed", type=at_least(0), default=0)
     add("--amp", action="store_true", help="float16 features, with loss scaling")
+    add("--int8", action="store_true", help="after training, calibrate on training data and score in 8 bits too")
     compiles = jt.world_size == 1  # a norm across ranks can't be recorded
     add("--compile", action=argparse.BooleanOptionalAction, default=compiles, help="train through jsparse.compile")
     return parser

@@ -28,7 +28,7 @@ import jittor as jt
 from arguments import at_least, parse, training_parser
 from loader import TrainingBatches, scoring_batches
 from minknet import MinkNet
-from training import Trainer, choose_device, say
+from training import Trainer, choose_device, in_8_bits, say
 
 DEFAULTS = {"epochs": 200, "batch_size": 128, "width": 64, "save_path": Path("checkpoints/modelnet40.npz")}
 DEMO_DEFAULTS = {
@@ -40,6 +40,7 @@ DEMO_DEFAULTS = {
 }
 WEIGHT_DECAY = 0.05
 LABEL_SMOOTHING = 0.2
+CALIBRATION_SHAPES = 512
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -129,6 +130,11 @@ def main() -> None:
     if not trainer.epochs:
         overall, per_class = evaluate(model, test_batches, classes, args.amp)
     say(f"Overall accuracy {overall:.2f}%, per-class mean accuracy {per_class:.2f}%, on the {split} shapes.")
+    if args.int8:
+        some = train.take(np.random.default_rng(args.seed).permutation(len(train.labels))[:CALIBRATION_SHAPES])
+        narrow = in_8_bits(model, (x for x, _ in scoring_batches(some, args.voxel_size, args.batch_size)), args.amp)
+        overall, per_class = evaluate(narrow, test_batches, classes, args.amp)
+        say(f"In 8 bits: overall {overall:.2f}%, class mean {per_class:.2f}%.")
 
 
 if __name__ == "__main__":

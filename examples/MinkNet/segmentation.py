@@ -11,6 +11,7 @@ from __future__ import annotations
 import argparse
 import math
 import time
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -38,13 +39,14 @@ import jittor as jt
 import checkpoint
 import scans
 from arguments import at_least, parse, training_parser
-from segmenter import BACKBONES, Segmenter
-from training import Trainer, choose_device, say
+from segmenter import BACKBONES, Segmenter, classify
+from training import Trainer, choose_device, in_8_bits, say
 
 AUGMENT = Augment(rotate=180, scale=0.05, flip="xy")
 CROP_AUGMENT = Augment(rotate=180, scale=0.15, stretch=0.1, flip="xy", drop=0.3)
 WEIGHT_DECAY = 0.01
 SCORED_TRAINING_SCANS = 100
+CALIBRATION_BATCHES = 32
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -81,6 +83,8 @@ def parse_arguments() -> argparse.Namespace:
     args = parse(parser, *remembered, added=("classes", "crop", "crops", "lovasz"))
     if not (args.train or args.predict or args.export):
         parser.error("one of the arguments --train --predict --export is required")
+    if args.int8 and (not args.train or args.model == "spvcnn"):
+        parser.error("--int8 needs a model that compiles, and --train to calibrate on: add --resume for a finished run")
     args.features = args.remembered["features"] = args.features or ["ones", "height" if args.crop else "xyz"]
     return args
 
@@ -99,7 +103,7 @@ def score(model: Segmenter, dataset: SeededDataset, classes: int) -> ConfusionMa
     """Over the labelled points, not the voxels."""
     scores = ConfusionMatrix(classes)
     for batch in dataset:
-        scores.update(model.classify(batch["input"])[batch["inverse"]], batch["point_label"])
+        scores.update(classify(model, batch["input"])[batch["inverse"]], batch["point_label"])
     scores.matrix = distributed.total(scores.matrix).astype(np.int64)
     return scores
 
@@ -163,6 +167,10 @@ def train(args: argparse.Namespace) -> None:
         say(f"Points of {len(validation.paths)} validation scans: {summary(scores)}")
         ious = [f"{name} {100 * iou:.1f}%" for name, iou in zip(classes.names, scores.iou) if not np.isnan(iou)]
         say(f"IoU: {', '.join(ious)}")
+    if args.int8:
+        network = in_8_bits(network, (batch["input"] for batch in islice(training, CALIBRATION_BATCHES)))
+        if validation is not None:
+            say(f"In 8 bits: {summary(score(network, validation, len(classes.ids)))}")
     if args.export and not jt.rank:
         export(args, network, settings)
 
@@ -190,7 +198,7 @@ def predict(args: argparse.Namespace, model: Segmenter, settings: dict[str, Any]
     """Writes the file's points, in their order and coordinates, with the label and colour of their class."""
     cloud = read_points(args.predict, args.columns)
     sample = scan_sample(cloud.replace(labels=None), settings["voxel_size"], settings["features"], settings["center"])
-    classes = model.classify(sample["input"])[sample["inverse"]]
+    classes = classify(model, sample["input"])[sample["inverse"]]
 
     points, picture = (args.output / f"{args.predict.stem}_labelled{suffix}" for suffix in (".ply", ".png"))
     write_points(points, cloud, labels=np.array(settings["ids"])[classes], colors=label_colors(classes))

@@ -28,6 +28,11 @@ class Segmenter(nn.Module):
 
     def classify(self, x: SparseTensor) -> np.ndarray:
         """The likeliest class of each row."""
-        self.eval()
-        with jt.no_grad():
-            return self(x).values.numpy().argmax(1)
+        return classify(self, x)
+
+
+def classify(model: nn.Module, x: SparseTensor) -> np.ndarray:
+    """Also for a compiled model, whose methods would run uncompiled."""
+    model.eval()
+    with jt.no_grad():
+        return model(x).values.numpy().argmax(1)

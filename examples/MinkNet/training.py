@@ -30,6 +30,14 @@ def choose_device(seed: int) -> str:
     return f"the {'GPU' if jt.has_cuda else 'CPU'}" + (f", in {jt.world_size} ranks" if jt.in_mpi else "")
 
 
+def in_8_bits(model: jt.Module, data: Iterable[Any], amp: bool = False) -> jt.Module:
+    """Calibrates on `data`, and prints the report."""
+    with jsparse.autocast("float16" if amp else None):
+        calibration = jsparse.calibrate(model, data)
+    say(str(calibration))
+    return jsparse.compile(model, precision="int8", calibration=calibration)
+
+
 def schedule(progress: float) -> float:
     """The share of the peak learning rate: a short warm-up, then half a cosine."""
     return min(progress / 0.05, (1 + math.cos(math.pi * progress)) / 2)

@@ -33,7 +33,7 @@ import streets
 from arguments import at_least, parse, training_parser
 from boxes_from_above import draw
 from centerpoint import CenterPoint, Detector
-from training import Trainer, choose_device, say
+from training import Trainer, choose_device, in_8_bits, say
 
 DEFAULTS = {
     "epochs": 40,
@@ -85,6 +85,8 @@ def parse_arguments() -> argparse.Namespace:
     args = parse(parser, "classes", "limits", "width", "repeat", "no_augment")
     if not (args.train or args.predict or args.export or args.demo):
         parser.error("one of the arguments --train --predict --export --demo is required")
+    if args.int8 and (args.predict or args.export):
+        parser.error("--int8 needs --train to calibrate on: add --resume for a finished run")
     if args.train and args.demo:
         parser.error("--demo generates its own frames: leave out --train")
     if not all(-math.inf < low < high < math.inf for low, high in zip(args.limits, args.limits[3:])):
@@ -124,12 +126,12 @@ def loss_of(model: CenterPoint, batch: dict[str, Any]) -> jt.Var:
 def detect(detector: Detector, points: np.ndarray, amp: bool) -> Detections:
     detector.eval()
     with jt.no_grad(), jsparse.autocast("float16" if amp else None):
-        return detection.split_detections(detector(points))[0]
+        return detection.split_detections(detector(jt.array(points)))[0]
 
 
-def score(network: CenterPoint, frames: KITTI, indices: range, title: str, amp: bool) -> list[KittiObjects]:
+def score(detector: Detector, frames: KITTI, indices: range, title: str, amp: bool) -> list[KittiObjects]:
     """Prints the AP of some frames, and gives their results."""
-    detector, results = Detector(network, LEAST_SCORED), []
+    results = []
     for index in indices:
         boxes, scores, classes = detect(detector, frames.scene(index).points, amp)
         results.append(frames.calibration(index).to_objects(boxes, [frames.classes[n] for n in classes], scores))
@@ -171,8 +173,13 @@ def train(root: Path, args: argparse.Namespace) -> None:
         say(f"epoch {epoch + 1}/{args.epochs}  loss {loss:.4f}  {time.perf_counter() - start:.0f} s")
     if jt.rank:
         return
-    score(network, training, range(0, distinct, math.ceil(distinct / SCORED_TRAINING_FRAMES)), "training", args.amp)
-    results = score(network, validation, range(validation.total_len), "validation", args.amp)
+    detector, some = Detector(network, LEAST_SCORED), range(0, distinct, math.ceil(distinct / SCORED_TRAINING_FRAMES))
+    score(detector, training, some, "training", args.amp)
+    results = score(detector, validation, range(validation.total_len), "validation", args.amp)
+    if args.int8:
+        narrow = in_8_bits(detector, (training.scene(index).points for index in some), args.amp)
+        score(narrow, validation, range(validation.total_len), "8-bit validation", args.amp)
+        write_model(args, network, settings, args.output / "detector_int8.safetensors", narrow.calibration)
     if args.demo:
         predict(args, network, settings, validation.scene(0).points, "demo")
         return
@@ -224,10 +231,16 @@ def predict(
 
 def export(args: argparse.Namespace) -> None:
     checkpoint.refuse_export_over(args.export, args.save_path, args.resume)
-    network, settings = trained(args)
+    write_model(args, *trained(args), args.export)
+
+
+def write_model(
+    args: argparse.Namespace, network: CenterPoint, settings: dict[str, Any], path: Path, calibration: Any = None
+) -> None:
+    detector, example = Detector(network, args.min_score), np.zeros((1, 4), np.float32)
     with jsparse.autocast("float16" if args.amp else None):
-        jsparse.export(Detector(network, args.min_score), np.zeros((1, 4), np.float32), args.export)
-    say(f"Wrote {args.export}. Its labels from 0 on are {', '.join(settings['classes'])}.")
+        jsparse.export(detector, example, path, calibration and "int8", calibration)
+    say(f"Wrote {path}. Its labels from 0 on are {', '.join(settings['classes'])}.")
 
 
 def main() -> None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from jsparse.ops.autograd import Backward, attach, needs_grad, pin
-from jsparse.ops.dtypes import cast, cast_optional, working_dtype
+from jsparse.ops.dtypes import cast, cast_optional, for_kernels, working_dtype
 from jsparse.ops.global_pool import sum_rows
 from jsparse.ops.rows import RowTable, Wiring
 from jsparse.runtime import scopes
@@ -57,11 +57,11 @@ def conv_with_backward(
     def backward(dy: jt.Var, earlier: jt.Var | None = None) -> list[jt.Var | None]:
         dx = dweight = dbias = None
         if wants_weight:
-            sources, targets = (dy, x) if reverse else (x, dy)
+            sources, targets = map(for_kernels, (dy, x) if reverse else (x, dy))
             pairs = None if table is None else table.pairs()
             [dweight] = _weight_grad(sources, weight, transposed != reverse, targets, pairs, exact)
         if bias_dtype:
-            dbias = cast(sum_rows(dy), bias_dtype).reshape(-1)
+            dbias = cast(sum_rows(for_kernels(dy)), bias_dtype).reshape(-1)
         if wants_x:
             epilogue = _PLAIN if earlier is None else Epilogue(residual=earlier)
             dx = gather_product(dy, weight, table, not reverse, not transposed, exact, epilogue)
@@ -74,7 +74,8 @@ def conv(x: jt.Var, weight: jt.Var, bias: jt.Var | None, wiring: Wiring, transpo
     """`bias + sum_k x[table[k]] @ weight[k]`, in the type of `x`. `transposed` means `weight` is `[Cout, Cin]`."""
     dtype, working = str(x.dtype), working_dtype(x)
     if working:
-        x, weight, bias = cast(x, working), cast(weight, working), cast_optional(bias, working)
+        x = x if dtype == "bfloat16" else cast(x, working)
+        weight, bias = cast(weight, working), cast_optional(bias, working)
     x, weight = pin(x), pin(weight)
     y, backward = conv_with_backward(x, weight, bias, wiring, transposed)
     return cast(attach(y, (x, weight, bias), backward, (x, weight)), dtype)

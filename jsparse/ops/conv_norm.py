@@ -27,22 +27,23 @@ def conv_norm(
     With `relay`, a copy of `x` may follow. The gradient of whatever uses that in place of `x` is added in the epilogue.
     """
     gamma, beta, running = spec.gamma, spec.beta, spec.running
-    working = working_dtype(x)
-    if spec.shared or (
-        working and any(var is not None and str(var.dtype) != working for var in (x, weight, bias, gamma, beta))
-    ):
+    working, terms = working_dtype(x), (x, weight, bias, residual, gamma, beta)
+    folds = running is not None and running.fixed and not (tracks_gradients() and any(map(needs_grad, terms)))
+    # The CPU's convolution takes bfloat16 features, and its norm doesn't.
+    typed = (None if folds and str(x.dtype) == "bfloat16" else x, weight, bias, gamma, beta)
+    if spec.shared or (working and any(var is not None and str(var.dtype) != working for var in typed)):
         return [(shared_norm if spec.shared else norm)(conv(x, weight, bias, wiring), spec, residual, slope)]
     if residual is not None:
         residual = cast(residual, str(x.dtype))
 
-    inputs = (x, weight, bias, residual, gamma, beta)
-    if running is not None and running.fixed and (not tracks_gradients() or not any(map(needs_grad, inputs))):
+    if running is not None and folds:
         mean, variance = running.mean, running.variance
         if working:
             mean, variance = cast(mean, working), cast(variance, working)
         epilogue = Epilogue(bias, mean, variance, gamma, beta, residual, spec.eps, slope)
         return [gather_product(x, weight, wiring.table, wiring.reverse, False, scopes.current().exact, epilogue)]
 
+    inputs = (x, weight, bias, residual, gamma, beta)
     x, weight, gamma, beta = pin(x), pin(weight), pin(gamma), pin(beta)
     z, conv_backward = conv_with_backward(x, weight, bias, wiring, False)
     y, saved = run_kernel(z, gamma, beta, spec, residual, slope, working)

@@ -1,4 +1,4 @@
-"""Casts, and the types in which kernels compute. Only the GPU's take 16-bit floats as they are."""
+"""Casts, and the types in which kernels compute. On the CPU only convolution takes a 16-bit float, bfloat16."""
 
 from __future__ import annotations
 

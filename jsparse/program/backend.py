@@ -41,6 +41,10 @@ class RecordingBackend(Backend):
     fuses = False
 
     @staticmethod
+    def conv(x: Any, weight: Any, bias: Any, wiring: Wiring, transposed: bool = False) -> Any:
+        return conv(*active().rounding(x, weight, transposed), bias, wiring, transposed)
+
+    @staticmethod
     def norm(x: Any, spec: Norm) -> Any:  # type: ignore[override]
         running = spec.running
         if running and not running.fixed and type(running.mean) is type(running.variance) is StandIn:

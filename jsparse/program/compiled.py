@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import linecache
 import threading
 import warnings
 from collections.abc import Callable, Iterator
@@ -10,10 +9,12 @@ from types import FunctionType
 from typing import Any, NamedTuple
 
 from jsparse.deploy.model import checked_max_rows
+from jsparse.int8.calibration import checked_precision
+from jsparse.int8.running import INT8, SIMULATED, Precision
 from jsparse.ops.autograd import tracks_gradients
 from jsparse.program.arguments import Arguments
 from jsparse.program.recompute import CHECKPOINTED
-from jsparse.program.recording import Recording, naming_the_line
+from jsparse.program.recording import Recording, explanation, naming_the_line
 from jsparse.program.runner import Runner
 from jsparse.program.steps import Unrecordable
 from jsparse.program.watch import Watch
@@ -23,13 +24,6 @@ from jittor import nn
 
 _KEPT_RECORDINGS = 8
 _MOST_MISSES = 16  # calls in a row that each need a new recording
-
-
-def explanation(failure: Unrecordable) -> str:
-    if failure.place is None:
-        return str(failure)
-    file, line = failure.place
-    return f"{failure}\n  {file}, line {line}: {linecache.getline(file, line).strip()}"
 
 
 class _Entry(NamedTuple):
@@ -51,8 +45,8 @@ def _frozen(runner: Runner) -> list[bool]:
 class _Recordings:
     """Those of one model, the last used first."""
 
-    def __init__(self, model: nn.Module, strict: bool, max_rows: int | None) -> None:
-        self.model, self.strict, self.max_rows = model, strict, max_rows
+    def __init__(self, model: nn.Module, strict: bool, max_rows: int | None, precision: Precision | None) -> None:
+        self.model, self.strict, self.max_rows, self.precision = model, strict, max_rows, precision
         self._entries: list[_Entry] = []
         self._misses = 0
         self._warned: set[tuple[str, int] | None] = set()
@@ -69,10 +63,18 @@ class _Recordings:
             self._warned.add(failure.place)
             warnings.warn(f"{type(self.model).__name__} runs uncompiled: {explanation(failure)}", RuntimeWarning, 4)
 
+    def _record(self, arguments: Arguments) -> Runner:
+        if self.precision:
+            return self.precision.runner(arguments, self.max_rows or 0)
+        return Runner(Recording(self.model, arguments), self.max_rows or 0)
+
     def _entry(self, arguments: Arguments) -> _Entry:
         key = arguments.signature, scopes.current(), tracks_gradients(), jt.flags.use_cuda, jt.flags.amp_reg
         for place, entry in enumerate(self._entries):
             if entry.serves(key):
+                if isinstance(entry.runner, Runner) and entry.runner.is_outdated():
+                    self._entries, self._misses = [], 0
+                    break
                 self._entries.insert(0, self._entries.pop(place))
                 return entry
         self._misses += 1
@@ -85,7 +87,7 @@ class _Recordings:
             raise Unrecordable(reason, next(iter(self._warned), None))  # so that no second warning follows
         try:
             with naming_the_line(self.model):
-                runner = Runner(Recording(self.model, arguments), self.max_rows or 0)
+                runner = self._record(arguments)
             entry = _Entry(key, Watch(self.model), runner, None, _frozen(runner))
         except Unrecordable as failure:
             entry = _Entry(key, Watch(self.model), str(failure), failure.place, [])
@@ -131,12 +133,18 @@ class Compiled(nn.Module):
 
     _recordings: _Recordings
 
-    def __init__(self, model: nn.Module, strict: bool, max_rows: int | None) -> None:
-        object.__setattr__(self, "_recordings", _Recordings(model, strict, max_rows))
+    def __init__(
+        self, model: nn.Module, strict: bool, max_rows: int | None, precision: Precision | None = None
+    ) -> None:
+        object.__setattr__(self, "_recordings", _Recordings(model, strict, max_rows, precision))
 
     @property
     def _uncompiled(self) -> nn.Module:
         return self._recordings.model
+
+    @property
+    def _precision(self) -> Precision | None:
+        return self._recordings.precision
 
     def execute(self, *args: Any, **kwargs: Any) -> Any:
         return self._recordings.call(args, kwargs)
@@ -144,6 +152,8 @@ class Compiled(nn.Module):
     __call__ = execute
 
     def __getattr__(self, name: str) -> Any:
+        if name == "calibration" and self._precision:
+            return self._precision.calibration
         return getattr(self._uncompiled, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
@@ -165,7 +175,7 @@ class Compiled(nn.Module):
         return bool(self._uncompiled)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Compiled, (self._uncompiled, self._recordings.strict, self._recordings.max_rows)
+        return Compiled, (self._uncompiled, self._recordings.strict, self._recordings.max_rows, self._precision)
 
     def __repr__(self) -> str:
         return f"compiled {self._uncompiled!r}"
@@ -184,7 +194,13 @@ for _name, _method in vars(nn.Module).items():
         setattr(Compiled, _name, _passed_on(_name))
 
 
-def compile(model: nn.Module, strict: bool = False, max_rows: int | None = None) -> nn.Module:
+def compile(
+    model: nn.Module,
+    strict: bool = False,
+    max_rows: int | None = None,
+    precision: str | None = None,
+    calibration: Any = None,
+) -> nn.Module:
     """A module that runs `model` as one Program, with no Python between its layers, to infer and to train.
 
     It shares the model's parameters, state dict and mode. The first call records the network, and later ones take any
@@ -196,6 +212,10 @@ def compile(model: nn.Module, strict: bool = False, max_rows: int | None = None)
         strict: raise a `RuntimeError` instead of that warning.
         max_rows: on a GPU, inference on arguments of up to this many rows replays a CUDA graph, which has memory of
             its own. Larger ones run without it. The results are the same.
+        precision: "int8" infers in 8 bits, as `eval()` leaves the model. "simulated_int8" rounds as that would, and
+            has gradients to fine-tune with. Both imply `strict`. See docs/int8.md.
+        calibration: for those, a list of typical arguments, or what `jsparse.calibrate` made of one. The result has
+            the latter as its attribute `calibration`.
 
     >>> import jsparse, jsparse.nn as spnn
     >>> fast = compile(nn.Sequential(spnn.Conv3d(1, 8, 2, 2), spnn.BatchNorm(8), spnn.ReLU()), strict=True)
@@ -205,7 +225,10 @@ def compile(model: nn.Module, strict: bool = False, max_rows: int | None = None)
     if not isinstance(model, nn.Module):
         raise TypeError(f"compile takes a Module, got {type(model).__name__}")
     uncompiled = model._uncompiled if isinstance(model, Compiled) else model
-    return Compiled(uncompiled, bool(strict), checked_max_rows(max_rows))
+    max_rows, name = checked_max_rows(max_rows), checked_precision(precision, calibration, INT8, SIMULATED)
+    return Compiled(
+        uncompiled, bool(strict or name), max_rows, Precision(uncompiled, name, calibration) if name else None
+    )
 
 
 def checkpoint(block: nn.Module, strict: bool = False) -> nn.Module:
@@ -223,6 +246,6 @@ def checkpoint(block: nn.Module, strict: bool = False) -> nn.Module:
     >>> model(jsparse.SparseTensor([[1.0] * 8], [[0, 0, 0]])).values.shape
     [1,8,]
     """
-    compiled = compile(block, strict)
+    compiled = block if isinstance(block, Compiled) and block._precision else compile(block, strict)
     setattr(compiled, CHECKPOINTED, True)
     return compiled

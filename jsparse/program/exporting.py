@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import zlib
 from collections.abc import Mapping
-from contextlib import suppress
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -15,14 +14,15 @@ from safetensors.numpy import save
 
 from jsparse.coords.coord_set import CoordSet
 from jsparse.data.atomic import replacing
+from jsparse.int8.calibration import Calibration, calibrate, checked_precision
+from jsparse.int8.network import Network
+from jsparse.int8.running import INT8
 from jsparse.program import passes
 from jsparse.program.arguments import Arguments
-from jsparse.program.compiled import explanation
-from jsparse.program.recording import Recording
+from jsparse.program.compiled import Compiled
+from jsparse.program.recording import Recording, explanation, for_inference
 from jsparse.program.runner import port
 from jsparse.program.steps import Step, Unrecordable, Value, needed, to_json
-from jsparse.program.wrapping import evaluating
-from jsparse.runtime import graph
 from jsparse.runtime.arrays import as_array, to_numpy, to_var
 from jsparse.runtime.operation import DTYPES
 from jsparse.tensor import SparseTensor
@@ -67,33 +67,32 @@ def _outputs(nest: Any, prefix: str, ports: list[tuple[str, Value]]) -> Any:
     return {**described, "stride": nest.stride if sparse else None}
 
 
-def _recording(model: nn.Module, arguments: Arguments) -> Recording:
-    *earlier, last = arguments.readings()
-    for reading in earlier:
-        with suppress(Unrecordable):
-            return Recording(model, reading)
-    return Recording(model, last)
-
-
-def _contents(model: nn.Module, examples: list[Any]) -> tuple[str, dict[str, np.ndarray]]:
+def _contents(
+    model: nn.Module, examples: list[Any], calibration: Calibration | None
+) -> tuple[str, dict[str, np.ndarray]]:
     """The Program and its weights."""
-    with graph.untracked(), evaluating(model):
-        recording = _recording(model, Arguments((examples, {})))
+    recording = for_inference(model, Arguments((examples, {})))
     outputs: list[tuple[str, Value]] = []
     returns, inputs = _outputs(recording.returned, "", outputs), _inputs(recording, examples)
-    steps = passes.optimized(recording.recorder.steps, [value for _, value in outputs])
-    used = needed(steps, [value for _, value in outputs])
+    results = [value for _, value in outputs]
+    lowering = calibration._lowered(Network(recording, results)) if calibration else None
+    names = lowering.names if lowering else {}
+    steps = passes.optimized(lowering.steps if lowering else recording.recorder.steps, results)
+    used = needed(steps, results)
     if recording.updates or recording.recorder.seed.value in used:
         raise Unrecordable("it draws random numbers or updates a Var, even in evaluation mode")
     known: dict[Value, tuple[str, jt.Var]] = {
-        value: (f"constant {place}", var) for place, (value, var) in enumerate(recording.recorder.constants.items())
+        value: (names.get(value, f"constant {place}"), var)
+        for place, (value, var) in enumerate(recording.recorder.constants.items())
     }
     known.update((recording.sources[stand_in], (name, var)) for name, var, stand_in in recording.parameters)
-    weights, arrays = [], {}
+    weights = []
+    arrays: dict[str, np.ndarray] = {}
     for value in filter(known.__contains__, used):
         name, var = known[value]
-        if not var.dtype.is_float():
+        if not var.dtype.is_float() and value not in names:
             raise Unrecordable(f"it uses {name}, which isn't of floats")
+        name = f"{name}#{len(arrays)}" if name in arrays and value in names else name
         while name in arrays:
             name += "'"
         arrays[name] = np.ascontiguousarray(to_numpy(var))
@@ -104,7 +103,9 @@ def _contents(model: nn.Module, examples: list[Any]) -> tuple[str, dict[str, np.
     return to_json(inputs, steps, outputs, weights=weights, returns=returns), arrays
 
 
-def export(model: nn.Module, example: Any, path: str | os.PathLike[str]) -> None:
+def export(
+    model: nn.Module, example: Any, path: str | os.PathLike[str], precision: str | None = None, calibration: Any = None
+) -> Calibration | None:
     """Writes `model`, in evaluation mode, as one file that `jsparse.deploy.load` and the C library run without Jittor.
 
     The file takes any number of rows and items, and follows the `autocast` and `precision` in force now. A network
@@ -115,6 +116,9 @@ def export(model: nn.Module, example: Any, path: str | os.PathLike[str]) -> None
         example: its argument, or a tuple of them: sparse tensors, Vars or arrays. Their types, channels, strides and
             bounds hold for the file.
         path: the file to write, in one step.
+        precision: "int8" for weights and features in 8 bits: see docs/int8.md. A model that was compiled for 8 bits
+            needs neither this nor a calibration.
+        calibration: for that, a list of typical arguments, or what `jsparse.calibrate` made of one, which is returned.
 
     >>> import tempfile, jsparse, jsparse.nn as spnn
     >>> with tempfile.TemporaryDirectory() as folder:
@@ -125,8 +129,12 @@ def export(model: nn.Module, example: Any, path: str | os.PathLike[str]) -> None
     if not isinstance(model, nn.Module):
         raise TypeError(f"export takes a Module, got {type(model).__name__}")
     examples = list(map(_alone, example if isinstance(example, tuple) else [example]))
+    if isinstance(model, Compiled) and model._precision and calibration is None:
+        precision, calibration = precision or INT8, model.calibration
+    if checked_precision(precision, calibration, INT8) and not isinstance(calibration, Calibration):
+        calibration = calibrate(model, calibration)
     try:
-        program, arrays = _contents(model, examples)
+        program, arrays = _contents(model, examples, calibration)
     except Unrecordable as failure:
         raise RuntimeError(f"{type(model).__name__} can't be exported: {explanation(failure)}") from failure.__cause__
     checksum = zlib.crc32(program.encode())
@@ -136,3 +144,4 @@ def export(model: nn.Module, example: Any, path: str | os.PathLike[str]) -> None
         )
     with replacing(Path(path)) as file:
         file.write(save(arrays, {"jsparse.program": program, "jsparse.crc32": str(checksum)}))
+    return calibration

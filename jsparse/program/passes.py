@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from jsparse.ops.records import Combination
@@ -42,6 +42,25 @@ def _stages(args: dict[str, list]) -> list[int]:
     return [stage for stage, name in enumerate(_EPILOGUE) if args.get(name, [1]) != [1]]
 
 
+def _in_bfloat16(narrowing: Step, makers: Mapping[Value, Step], uses: Counter[Value]) -> Step:
+    """The CPU does a step on bfloat16 between casts. Given the last cast, this is that step without them."""
+    wide = makers.get(narrowing.args["x"][0].final) if narrowing.op == "cast" else None
+    if (
+        not wide
+        or narrowing.results[0].dtype != "bfloat16"
+        or any(uses[made] > (made is wide.results[0]) for made in wide.results)
+    ):
+        return narrowing
+    args = dict(wide.args)
+    for name in args.keys() & ("x", "signs", "other", "residual"):
+        for value in args[name]:
+            cast = makers.get(value.final)
+            if not cast or cast.op != "cast" or cast.args["x"][0].dtype != "bfloat16" or uses[value.final] > 1:
+                return narrowing
+            args[name] = cast.args["x"]
+    return replace(wide, args=args, results=narrowing.results + wide.results[1:])
+
+
 def fuse_epilogues(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
     """Has a convolution apply the fixed norm, the sum and the activation that alone read its result.
 
@@ -50,20 +69,22 @@ def fuse_epilogues(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step
     uses = Counter([*(value for step in steps for value in set(step.reads())), *(value.final for value in outputs)])
     placed: dict[Step, None] = {}
     convolutions: dict[Value, Step] = {}
+    makers = {step.results[0]: step for step in steps}
     for step in steps:
-        for y in step.reads():
+        plain = _in_bfloat16(step, makers, uses)
+        for y in plain.reads():
             conv = convolutions.get(y) if uses[y] == 1 else None
-            more = conv and _as_epilogue(step, y, uses)
+            more = conv and _as_epilogue(plain, y, uses)
             if conv and more and max(_stages(conv.args), default=-1) < min(_stages(more)):
                 del placed[conv]
                 step = replace(
-                    conv, args={**conv.args, **more}, results=step.results[:1], layers=conv.layers + step.layers
+                    conv, args={**conv.args, **more}, results=step.results[:1], layers=conv.layers + plain.layers
                 )
                 break
         placed[step] = None
         if step.op == "conv":
             convolutions[step.results[0]] = step
-    return list(placed)
+    return drop_unused(list(placed), outputs)
 
 
 def sites_first(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import linecache
 import sys
 import traceback
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import partial
 from types import FrameType
 from typing import Any, NoReturn
@@ -21,7 +22,7 @@ from jsparse.program.stand_in import StandIn
 from jsparse.program.steps import EDGES, Count, Unrecordable, Value
 from jsparse.program.twin import Twin
 from jsparse.program.watch import Watch, is_library
-from jsparse.program.wrapping import jittor_wrapped
+from jsparse.program.wrapping import evaluating, jittor_wrapped
 from jsparse.runtime import graph, scopes
 from jsparse.runtime.jittor_internals import HOOKS
 from jsparse.tensor import SparseTensor
@@ -41,6 +42,13 @@ def _check_settings() -> None:
         raise Unrecordable("it runs on meta-operators")
     if jt.flags.amp_reg:
         raise Unrecordable("Jittor's own mixed precision is on: use jsparse.autocast")
+
+
+def explanation(failure: Unrecordable) -> str:
+    if failure.place is None:
+        return str(failure)
+    file, line = failure.place
+    return f"{failure}\n  {file}, line {line}: {linecache.getline(file, line).strip()}"
 
 
 @contextmanager
@@ -64,10 +72,12 @@ def naming_the_line(model: nn.Module) -> Iterator[None]:
 class Recording:
     """Calls a twin of `model` on stand-ins for the arguments `(args, kwargs)`, or raises `Unrecordable`.
 
-    With `naming`, each step lists the layers whose work it does.
+    With `naming`, each step lists the layers whose work it does. `rounding(recording)` makes `Recorder.rounding`.
     """
 
-    def __init__(self, model: nn.Module, arguments: Arguments, naming: bool = False) -> None:
+    def __init__(
+        self, model: nn.Module, arguments: Arguments, naming: bool = False, rounding: Callable[..., Any] | None = None
+    ) -> None:
         self.recorder = Recorder(self._layer_of_caller if naming else list)
         self.parameters: list[tuple[str, jt.Var, StandIn]] = []
         self._counts: dict[int, Count] = {}
@@ -75,11 +85,17 @@ class Recording:
             _check_settings()
             with jittor_wrapped() as wrappers:
                 self._twin = Twin(model, self._parameter, wrappers)
+                if self._twin.in_8_bits:
+                    raise Unrecordable(
+                        f"its part {self._twin.in_8_bits[0]} is compiled for 8 bits: give the whole that precision"
+                    )
                 for module in self._twin.modules:
                     self._prepare(module)
                 args, kwargs = self._stand_ins(arguments)
                 # Updates replace the values of stand-ins, so the first are noted here.
                 self.sources = {var: var.value for var in (*self.inputs, *(var for *_, var in self.parameters))}
+                if rounding:
+                    self.recorder.rounding = rounding(self)
                 self.returned = self._call(args, kwargs)
                 with self.recorder.active():
                     self._finish()
@@ -211,6 +227,16 @@ class Recording:
             self.results[leaf] = None
         else:
             raise Unrecordable("it returns a Var that doesn't come from its arguments or its parameters")
+
+
+def for_inference(model: nn.Module, arguments: Arguments) -> Recording:
+    """The model as its `eval()` leaves it, with the first reading of the arguments that can be recorded."""
+    *earlier, last = arguments.readings()
+    with graph.untracked(), evaluating(model):
+        for reading in earlier:
+            with suppress(Unrecordable):
+                return Recording(model, reading)
+        return Recording(model, last)
 
 
 class _Unread(StandIn):

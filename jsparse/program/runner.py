@@ -41,7 +41,7 @@ class _Program(NamedTuple):
             return dict(zip(self.outputs, self.function(list(map(known.__getitem__, self.inputs)))))
 
 
-def _program(
+def program_of(
     steps: Sequence[Step], results: Sequence[Value], kept: Sequence[Value] = (), ports: Any = None, max_rows: int = 0
 ) -> _Program:
     outputs = [*results, *kept]
@@ -52,8 +52,22 @@ def _program(
     return _Program(inputs, outputs, graph.Runnable(text, max_rows))
 
 
+def lasting_values(recording: Recording) -> dict[Value, Any]:
+    """The Var of each constant and parameter."""
+    parameters = {recording.sources[stand_in]: var for _, var, stand_in in recording.parameters}
+    return {**recording.recorder.constants, **parameters}
+
+
+def argument_values(recording: Recording, arguments: Arguments) -> dict[Value, Any]:
+    known = dict(zip(map(recording.sources.__getitem__, recording.inputs), arguments.vars))
+    indices = ((index.indices, index.batch_size or 0) for index in arguments.indexes)
+    return {**known, **dict(zip(recording.positions, indices))}
+
+
 class Runner:
-    def __init__(self, recording: Recording, max_rows: int) -> None:
+    """It runs the recorded steps, or others for the same results that need no gradient."""
+
+    def __init__(self, recording: Recording, max_rows: int, forward: Sequence[Step] | None = None) -> None:
         self._recording, self._settings = recording, scopes.current()
         self.vars = [var for _, var, _ in recording.parameters]
         self._stand_ins = [*recording.inputs, *(var for *_, var in recording.parameters)]
@@ -84,9 +98,9 @@ class Runner:
         ports.update((value, port("a constant", var)) for value, var in recording.recorder.constants.items())
         for value, index in zip(recording.positions, recording.indexes):
             ports[value] = {"name": "an argument's indices", "shape": [_length(index.rows), None]}
-        self._forward = _program(recording.recorder.steps, results, kept, ports, 0 if self._trained else max_rows)
-        parameters = dict(zip(self._sources[len(recording.inputs) :], self.vars))
-        self._lasting: dict[Value, Any] = {**recording.recorder.constants, **parameters}
+        forward = recording.recorder.steps if forward is None else forward
+        self._forward = program_of(forward, results, kept, ports, 0 if self._trained else max_rows)
+        self._lasting = lasting_values(recording)
         self._is_random = recording.recorder.seed.value in self._forward.inputs
 
     def _record_backward(self, reached: tuple[bool, ...]) -> tuple[list[Step], list[Value], dict[StandIn, StandIn]]:
@@ -102,7 +116,7 @@ class Runner:
             steps, seeds, found = self._record_backward(reached)
             stand_ins = (self._stand_ins[place] for place in self._trained)
             gradients = [found[var].value.final if var in found else None for var in stand_ins]
-            self._backward[reached] = _program(steps, list(dict.fromkeys(filter(None, gradients)))), seeds, gradients
+            self._backward[reached] = program_of(steps, list(dict.fromkeys(filter(None, gradients)))), seeds, gradients
         program, seeds, gradients = self._backward[reached]
         given = dict(zip(seeds, (dy for dy in dresults if dy is not None)))
         made = program({**self._recording.recorder.constants, **saved, **given})
@@ -119,13 +133,21 @@ class Runner:
             for _, var, noted in self._recording.parameters
         )
 
+    def is_outdated(self) -> bool:
+        return False
+
+    def _with_gradients(self, results: dict[Any, Any], arguments: Arguments, saved: dict[Value, Any]) -> None:
+        if self._trained:
+            given = [*arguments.vars, *self.vars]
+            trained = [given[place] for place in self._trained]
+            backward = partial(self._gradients, saved, [(var.shape, var.dtype) for var in trained])
+            read = [var for var in saved.values() if isinstance(var, jt.Var)]
+            outputs = attach_all([results[var] for var in self._differentiable], trained, backward, [*read, *trained])
+            results.update(zip(self._differentiable, outputs))
+
     def __call__(self, arguments: Arguments) -> Any:
         recording, known = self._recording, self._lasting.copy()
-        known.update(zip(self._sources, arguments.vars))
-        known.update(
-            (value, (index.indices, index.batch_size or 0))
-            for value, index in zip(recording.positions, arguments.indexes)
-        )
+        known.update(argument_values(recording, arguments))
         if self._is_random:
             known[recording.recorder.seed.value] = jt.random((2,))
         saved = {value: _pinned(known[value]) for value in self._saved if value in known}
@@ -137,13 +159,7 @@ class Runner:
             value = var.value.final
             results[var] = made[value].clone() if value in taken and type(made[value]) is jt.Var else made[value]
             taken.add(value)
-        if self._trained:
-            given = [*arguments.vars, *self.vars]
-            trained = [given[place] for place in self._trained]
-            backward = partial(self._gradients, saved, [(var.shape, var.dtype) for var in trained])
-            read = [var for var in saved.values() if isinstance(var, jt.Var)]
-            outputs = attach_all([results[var] for var in self._differentiable], trained, backward, [*read, *trained])
-            results.update(zip(self._differentiable, outputs))
+        self._with_gradients(results, arguments, saved)
         for var, new in recording.updates:
             var.update(made[new.value.final])
         return _Results(recording, arguments, results).rebuilt(recording.returned)

@@ -22,6 +22,7 @@ class StandIn:
     def __init__(self, value: Value, dtype: str, shape: Iterable[int | Count], takes_gradient: bool = False) -> None:
         self._value, self.takes_gradient = value, takes_gradient
         vars(self).update(dtype=jt.NanoString(dtype), shape=Shape(shape))
+        value.dtype, value.shape = dtype, self.shape
         self.overwritten = False  # by an operator such as +=, whose result is a new stand-in
         self.has_alias = False  # it stands for two Vars, of which an update would change only one
         self.given = False  # an input or a parameter, which the caller holds too

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-FORMAT = 1
+_IN_FORMAT_2 = frozenset(("conv_int8", "pool_int8", "rescale"))
 EDGES = "edges"  # a kind of Count that only shapes may have: no attribute of a step can name it
 
 
@@ -21,12 +21,17 @@ class Unrecordable(BaseException):
 
 
 class Value:
-    """A tensor or a piece of geometry. A pass that makes it anew leaves the `replacement` here."""
+    """A tensor or a piece of geometry. A pass that makes it anew leaves the `replacement` here.
 
-    __slots__ = ("replacement",)
+    A tensor has the type and the shape of its stand-in.
+    """
+
+    __slots__ = ("dtype", "replacement", "shape")
 
     def __init__(self) -> None:
         self.replacement: Value | None = None
+        self.dtype = ""
+        self.shape: tuple[Any, ...] = ()
 
     @property
     def final(self) -> Value:
@@ -139,7 +144,7 @@ def to_json(
         return {entry.kind: numbers[entry.owner.final], "times": entry.times}
 
     whole = {
-        "format": FORMAT,
+        "format": 2 if any(step.op in _IN_FORMAT_2 for step in steps) else 1,
         "inputs": [port for _, port in inputs],
         "weights": [name for name, _ in weights],
         "steps": [

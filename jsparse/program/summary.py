@@ -13,8 +13,7 @@ from jsparse.nn.functional.conv import conv_sites
 from jsparse.nn.modules.conv import Conv
 from jsparse.program import passes
 from jsparse.program.arguments import Arguments
-from jsparse.program.compiled import explanation
-from jsparse.program.recording import Recording
+from jsparse.program.recording import Recording, explanation
 from jsparse.program.steps import Unrecordable
 from jsparse.program.twin import Twin
 from jsparse.program.wrapping import evaluating

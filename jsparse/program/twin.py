@@ -15,12 +15,14 @@ from jittor import nn
 class Twin:
     """`replace(var, name)` is called once for each Var. `others` replaces further things, by their ids.
 
-    `names` has the path to each copied module, by its id.
+    `names` has the path to each copied module, by its id. A compiled module is copied as its model, and `in_8_bits`
+    has the paths to those that wouldn't give the same results.
     """
 
     def __init__(self, model: nn.Module, replace: Callable[[jt.Var, str], Any], others: Mapping[int, Any] = {}) -> None:
         self.modules: list[nn.Module] = []
         self.names: dict[int, str] = {}
+        self.in_8_bits: list[str] = []
         self._replace = replace
         self._copies: dict[int, Any] = dict(others)
         self.model = self._copied(model, ())
@@ -48,6 +50,7 @@ class Twin:
 
     def _module(self, module: nn.Module, path: tuple[str, ...]) -> nn.Module:
         if hasattr(type(module), "_uncompiled"):
+            self.in_8_bits += [".".join(path)] if path and module._precision else []
             return self._copied(module._uncompiled, path)
         twin = self._copies[id(module)] = object.__new__(type(module))
         self.modules.append(twin)

@@ -16,12 +16,11 @@ from jsparse.nn.functional.dense import Cells
 from jsparse.nn.modules.dense import FUSED_CONVS, is_dense, norm_arguments, run_conv, run_pool
 from jsparse.nn.modules.fused import run_layers
 from jsparse.ops.columns import common_dtype
-from jsparse.ops.conv import conv
 from jsparse.ops.dtypes import cast
 from jsparse.ops.rows import Wiring
 from jsparse.program import arithmetic
 from jsparse.program.arithmetic import FUNCTIONS, floats, reshape
-from jsparse.program.backend import active
+from jsparse.program.backend import RECORDING, active
 from jsparse.program.stand_in import StandIn
 from jsparse.program.steps import Count, Shape, Unrecordable
 from jsparse.program.watch import Watch
@@ -49,7 +48,7 @@ def _on_rows(x: StandIn, function: Callable[[StandIn], StandIn]) -> StandIn:
 def _linear(x: StandIn, weight: Any, bias: Any = None) -> StandIn:
     """Jittor's products follow neither `jsparse.autocast` nor `jsparse.precision`."""
     with scopes.precision("highest"):
-        return _on_rows(_promoted(x, weight, bias), lambda rows: conv(rows, weight, bias, Wiring(), transposed=True))
+        return _on_rows(_promoted(x, weight, bias), lambda rows: RECORDING.conv(rows, weight, bias, Wiring(), True))
 
 
 def _promoted(x: StandIn, *parameters: Any) -> StandIn:

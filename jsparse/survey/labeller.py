@@ -115,7 +115,8 @@ def export(
     """Writes a segmentation network as `jsparse.export` does, together with what `label` needs to know.
 
     Args:
-        model: takes the "input" of `scan_sample`, and returns scores `[N, len(classes)]` on the same sites.
+        model: takes the "input" of `scan_sample`, and returns scores `[N, len(classes)]` on the same sites. One
+            that was compiled for 8 bits is written in those.
         path: the file to write, in one step.
         voxel_size: as given to `scan_sample` or the data set in training.
         features: likewise.

@@ -126,7 +126,7 @@ DAMAGE = {
         lambda data: with_header(lambda h, p: step(p, "gate")["args"].update(slope=[0.5])),
         lambda data: with_header(lambda h, p: h["part6.weight"].update(shape=[8, 3])),
     ],
-    "format 2.*upgrade JSparse": [lambda data: with_header(lambda h, p: p.update(format=2, steps="new"))],
+    "format 3.*upgrade JSparse": [lambda data: with_header(lambda h, p: p.update(format=3, steps="new"))],
     "lacks the weight part6.bias": [lambda data: with_header(lambda h, p: h.pop("part6.bias"))],
     "can't run invert": [lambda data: with_header(lambda h, p: step(p, "conv").update(op="invert"))],
     "takes no argument map": [lambda data: with_header(lambda h, p: step(p, "conv")["args"].update(map=[1]))],

@@ -171,7 +171,7 @@ def test_damaged_programs_under_the_sanitizers(runtime, tmp_path):
     linking = f"-L{library}", "-ljsparse", "-ldl", "-o", tmp_path / "fuzz"
     run("g++", *flags, f"-I{ROOT / 'csrc'}", ROOT / "tests/deploy/fuzz.cpp", *linking)
     jsparse.export(other_steps(), tensor(), tmp_path / "other")
-    for model in (PINNED, tmp_path / "other"):
+    for model in (PINNED, PINNED.with_name("program_2.safetensors"), tmp_path / "other"):
         arguments = model, tmp_path / "damaged", str(tries), "0"
         report = run(tmp_path / "fuzz", *arguments, LD_LIBRARY_PATH=str(library), OMP_NUM_THREADS="1")
         loaded, parsed, ran = map(int, re.findall(r"\d+", report))

@@ -69,7 +69,10 @@ def test_a_compiled_run_trains_and_resumes_uncompiled(tmp_path):
     output = output_of("-W", "error::RuntimeWarning", *arguments, "--compile", cwd=tmp_path)
     first, *_, last = losses(output)
     assert last < 0.85 * first
-    assert output_of(*arguments, "--resume", cwd=tmp_path).splitlines()[-1] == output.splitlines()[-1]
+    resumed = output_of(*arguments, "--resume", "--int8", cwd=tmp_path)
+    assert output.splitlines()[-1] in resumed.splitlines()
+    in_floats, in_8_bits = map(float, re.findall(r"(?:Overall accuracy|8 bits: overall) (\S+)%", resumed))
+    assert abs(in_floats - in_8_bits) < 2
 
 
 def test_download(shapes, tmp_path):

@@ -48,16 +48,20 @@ def test_it_fits_a_car_predicts_and_resumes(tmp_path):
     write_frames(tmp_path / "odd", ["none", "empty"])
     np.save(tmp_path / "bare.npy", np.ones((5, 3)))
     commands = (
-        f"--train kitti {SMALL} --epochs 1 --repeat 120 --batch_size 1 --no_augment",
+        f"--train kitti {SMALL} --epochs 1 --repeat 120 --batch_size 1 --no_augment --int8",
         "--predict kitti/velodyne/car.bin",
         "--predict kitti/velodyne/empty.bin",
         "--predict bare.npy",
         "--export detector.safetensors",
+        "--export checkpoints/detection.npz",
         f"--train odd {SMALL} --epochs 1 --repeat 1 --batch_size 1 --no-compile --save_path alone.npz --output alone",
         "--train odd --resume --epochs 2 --save_path alone.npz --output alone",
     )
     output = output_of("-W", "error:CenterPoint runs uncompiled", "-c", DRIVER, FOLDER, *commands, cwd=tmp_path)
-    assert re.findall(r"Refused: (.*)", output) == ["Can't predict: bare.npy has no intensity, which the model needs."]
+    assert re.findall(r"Refused: (.*)", output) == [
+        "Can't predict: bare.npy has no intensity, which the model needs.",
+        "Can't export: --export checkpoints/detection.npz would replace the checkpoint: name another file.",
+    ]
     assert re.search(r"Car at IoU 0.7: 3D (\S+)", output)[1] == "100.0" and "epoch 2/2" in output
     assert "Resuming from alone.npz after epoch 1" in output
 
@@ -73,6 +77,8 @@ def test_it_fits_a_car_predicts_and_resumes(tmp_path):
     [found], [nothing] = (split_detections(exported(rows).values) for rows in (points, points[:0]))
     assert np.allclose(np.c_[found.scores, found.boxes], np.float64(line.split(",")[1:]), atol=0.01)
     assert len(found.boxes) == 1 and not len(nothing.boxes)
+    [narrow] = split_detections(jsparse.deploy.load(results / "detector_int8.safetensors")(points).values)
+    assert iou_3d(narrow.boxes, found.boxes).item() > 0.9
 
 
 def test_the_demos_cars_hold_their_points():

@@ -7,6 +7,7 @@ import runpy
 import numpy as np
 import pytest
 from helpers import ROOT, mpirun, output_of, python
+from safetensors.numpy import load_file
 
 from jsparse.data import read_points, semantic_kitti, write_points
 
@@ -141,9 +142,10 @@ def test_a_checkpoint_is_exported_and_labels_as_it_predicts(site):
     assert set(predicted) == {2, 6}
 
 
-def test_it_trains_on_crops_and_exports_merged_classes(site):
+def test_it_trains_on_crops_and_exports_merged_classes_in_8_bits(site):
     crops = ("--crop", 10, "--crops", 40, "--classes", 2, "17=5-7", "--epochs", 2, "--export", "crops.safetensors")
-    output = output_of(SCRIPT, "--train", "scans", "--val", "scans/a.las", *SMALL, *crops, cwd=site)
+    output = output_of(SCRIPT, "--train", "scans", "--val", "scans/a.las", *SMALL, *crops, "--int8", cwd=site)
     output_of("-m", "jsparse", "label", "crops.safetensors", "scans/a.las", "a.las", cwd=site)
     right = read_points(site / "a.las").labels == np.where(read_points(site / "scans/a.las").labels == 2, 2, 17)
     assert 90 < 100 * right.mean() == pytest.approx(numbers("accuracy", output)[-1], abs=0.01)
+    assert "In 8 bits" in output and load_file(site / "crops.safetensors")["classifier.weight"].dtype == np.int8

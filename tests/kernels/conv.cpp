@@ -12,6 +12,15 @@ constexpr int kManyRows = 17001;  // more tiles than multiprocessors, which the 
 #include "conv/conv_cpu.h"
 #include "conv/weight_grad_cpu.h"
 constexpr int kManyRows = 1301;
+
+// What the instruction for pairs of bfloat16 does, so that any CPU can check the kernel around it.
+struct PlainBfloat16Dot : FloatDot {
+  using Operand = bfloat16;
+
+  static Sums add(Sums sums, WordVector a, WordVector b) {
+    return sums + Sums(a & ~0xffff) * Sums(b & ~0xffff) + Sums(a << 16) * Sums(b << 16);
+  }
+};
 #endif
 
 struct Case {
@@ -54,8 +63,14 @@ void check_case(const Case& shape) {
   conv<Exact>(ctx, {targets, steps, tile_sources, taps, rows}, features, weights, epilogue, y);
   weight_grad<Exact>(ctx, lists, x_data, sources, dy_data, grad);
 #else
-  conv(ctx, lists, x_data, weights, epilogue, y);
-  weight_grad(ctx, lists, x_data, dy_data, grad);
+  conv(ctx, lists, Features<T>{x_data, sources}, weights, epilogue, y);
+  weight_grad(ctx, lists, ctx.upload<Wide<T>>(x), ctx.upload<Wide<T>>(dy), grad);
+  if constexpr (std::is_same_v<T, bfloat16>) {
+    T* paired = ctx.scratch<T>(rows * outputs);
+    narrow_conv<PlainBfloat16Dot, float>(ctx, lists, Features<T>{x_data, sources}, weights,
+                                         RowEpilogue<T>(ctx, epilogue, outputs, paired));
+    EXPECT(ctx.download(paired, rows * outputs) == ctx.download(y, rows * outputs));
+  }
 #endif
 
   const auto got = ctx.download(y, rows * outputs), got_grad = ctx.download<T>(grad.values, w.size());
@@ -87,6 +102,8 @@ int main() {
     for_each_type([&](auto type) { check_case<decltype(type), false>(shape); });
 #ifdef __CUDACC__
     check_case<float, true>(shape);
+#else
+    if (shape.rows <= kManyRows && shape.outputs < 100) check_case<bfloat16, false>(shape);
 #endif
   }
 }

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from helpers import assert_close, gradients, needs_direct_binding, numpy, var
 from networks import Lambda, assert_agree, cloud, scrambled, small, tensor
+from safetensors import safe_open
 
 import jsparse
 import jsparse.nn as spnn
@@ -277,3 +278,15 @@ def test_only_modules_are_taken(tmp_path):
     for function, more in ((jsparse.compile, ()), (jsparse.export, (tensor(), tmp_path / "x")), (jsparse.summary, ())):
         with pytest.raises(TypeError, match="takes a Module"):
             function(F.relu, *more)
+
+
+def test_bfloat16_layers_are_fused_on_either_device(device, tmp_path):
+    model, x = small().eval(), tensor()
+    with jsparse.autocast("bfloat16"), jt.no_grad():
+        jsparse.export(model, x, tmp_path / "model")
+        got = jsparse.compile(model, strict=True)(x).values
+    with safe_open(tmp_path / "model", "numpy") as file:
+        steps = json.loads(file.metadata()["jsparse.program"])["steps"]
+    assert [step["op"] for step in steps if step["op"] not in ("sites", "map", "indices")] == ["cast", *["conv"] * 4]
+    assert got.dtype == "bfloat16"
+    assert_close(got, numpy(model(x).values), "bfloat16")
