@@ -23,6 +23,8 @@ __all__ = ["total", "weigh", "abort_on_error", "alone"]
 def total(numbers: Any) -> np.ndarray:
     """The sum over the ranks of a number or an array, in float64.
 
+    Every rank must call it, with `numbers` of the same shape.
+
     >>> total([1, 2]).tolist()
     [1.0, 2.0]
     """
@@ -31,7 +33,13 @@ def total(numbers: Any) -> np.ndarray:
 
 
 def weigh(loss: jt.Var, rows: int) -> jt.Var:
-    """Scales a mean over this rank's `rows`, so that its average over the ranks is the mean over all their rows."""
+    """Scales a mean over this rank's `rows`, so that its average over the ranks is the mean over all their rows.
+
+    `loss` has one value. Without MPI it is returned as it is.
+
+    >>> weigh(jt.array([0.5]), rows=1000).item()
+    0.5
+    """
     if not jt.in_mpi:
         return loss
     rows = count("rows", rows, 0)
@@ -40,7 +48,15 @@ def weigh(loss: jt.Var, rows: int) -> jt.Var:
 
 @contextmanager
 def abort_on_error() -> Iterator[None]:
-    """Ends the whole job if this rank fails. An ordinary exit would wait for the others, which are waiting for it."""
+    """Ends the whole job if this rank fails. An ordinary exit would wait for the others, which are waiting for it.
+
+    Without MPI, the error goes its usual way.
+
+    >>> with abort_on_error():
+    ...     raise ValueError("a damaged scan")
+    Traceback (most recent call last):
+    ValueError: a damaged scan
+    """
     try:
         yield
     except BaseException as error:

@@ -36,6 +36,10 @@ class PointTensor:
     `point_to_voxel` and `voxel_to_point` keep what they look up in `idx_query`, `weights` and `additional_values`,
     by stride. They look again when the sites or the positions have changed, and use as it is an entry that you made.
     Points that only ask for values may have `values=None`.
+
+    >>> z = PointTensor([1.0, 3.0], [[0, 0.25, 0.5, 0], [0, 4.5, 0, 0]])
+    >>> z, (z + z).values.tolist()
+    (PointTensor(2 points, 1 channels of float32), [[2.0], [6.0]])
     """
 
     def __init__(

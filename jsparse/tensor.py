@@ -70,6 +70,9 @@ class SparseTensor(TensorMethods):
 
     `size` is carried along. `indice_manager` and `device` are accepted for JSparse 0.5 and unused.
 
+    `+` and `-` give the union of two tensors' sites, while `*` and `/` need the same sites. The other side may also be
+    a number or a `[C]` array. `x[i]` is one item, and `x[:, a:b]` some channels. `cmaps` and `kmaps` are as in 0.5.
+
     >>> x = SparseTensor([1.0, 3.0, 5.0], [[0.1, 0, 0], [0.4, 0, 0], [-0.2, 0, 0]], voxel_size=0.5, quantize=True)
     >>> x.indices.tolist(), x.values.tolist()
     ([[0, -1, 0, 0], [0, 0, 0, 0]], [[5.0], [4.0]])
@@ -132,6 +135,7 @@ class SparseTensor(TensorMethods):
 
     @property
     def values(self) -> jt.Var:
+        """The features, a Var `[N, C]`."""
         if isinstance(self._features, np.ndarray):
             self._leave_host()
         return self._features
@@ -179,6 +183,7 @@ class SparseTensor(TensorMethods):
 
     @property
     def indices(self) -> jt.Var:
+        """The sites, an int32 Var `[N, 1 + ndim]`. Editing or assigning them gives the tensor a new set."""
         if self._handle is None:
             self._handle = open_handle(self._coords)
         return self._handle
@@ -193,6 +198,7 @@ class SparseTensor(TensorMethods):
 
     @property
     def stride(self) -> tuple[int, ...]:
+        """The distance between neighbouring sites on each axis, in the finest units."""
         return self._coords.index.stride
 
     @stride.setter
@@ -212,6 +218,7 @@ class SparseTensor(TensorMethods):
 
     @property
     def batch_size(self) -> int:
+        """As declared, or else one more than the last item."""
         return self.coords.batch_size
 
     @property

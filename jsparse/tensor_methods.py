@@ -58,7 +58,6 @@ class TensorMethods:
     def chunk(self: Any, chunks: int, dim: int = 1) -> list[SparseTensor]:
         """Cuts the `C` channels into tensors of `ceil(C / chunks)`, of which the last may be narrower.
 
-        >>> from jsparse import SparseTensor
         >>> [part.values.tolist() for part in SparseTensor([[1.0, 2.0, 3.0]], [[0, 0, 0]]).chunk(2)]
         [[[1.0, 2.0]], [[3.0]]]
         """
@@ -86,7 +85,6 @@ class TensorMethods:
     def cast(self: Any, dtype: Any) -> SparseTensor:
         """The tensor with values of another type. `astype`, `float16()`, `half()` and the like do the same.
 
-        >>> from jsparse import SparseTensor
         >>> SparseTensor([1], [[0, 0, 0]]).cast("float32").values.tolist()
         [[1.0]]
         """
@@ -102,7 +100,6 @@ class TensorMethods:
     def detach(self: Any) -> SparseTensor:
         """The same values and sites, through which no gradient passes.
 
-        >>> from jsparse import SparseTensor
         >>> SparseTensor([1.0], [[0, 0, 0]]).detach().values.tolist()
         [[1.0]]
         """

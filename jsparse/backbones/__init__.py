@@ -1,4 +1,4 @@
-"""Whole networks."""
+"""Whole networks. Each takes a tensor `[N, in_channels]`, and `width_multiplier` scales the channels of its layers."""
 
 from jsparse.backbones.point_transformer import LitePT, PointTransformerV3
 from jsparse.backbones.resnet import SparseResNet, SparseResNet21D

@@ -119,7 +119,7 @@ class PointTransformerV3(_PointUNet):
         in_channels: of the input, `[N, in_channels]`.
         width_multiplier: scales the channels, to whole heads.
         depths: the blocks of each encoder, whose widths are `channels`.
-        decoder_depths: the same for the decoders, from the finest. With none, the network is only an encoder.
+        decoder_depths, decoder_channels: the same for the decoders, from the finest. With none, it is only an encoder.
         head_size: the channels of a head.
         patch_size: the rows that attend to each other.
         drop_path: the last encoder block's rate of dropping rows.

@@ -14,9 +14,14 @@ from jittor import nn
 
 
 class SparseResNet(Module, nn.ModuleList):
-    """A stage `(count, channels, kernel_size, stride)` is one conv block and `count - 1` residual blocks.
+    """A residual encoder, which returns a tensor `[N_i, channels]` for each stage.
 
-    Returns a tensor per stage.
+    Each of `blocks` is a stage `(count, channels, kernel_size, stride)`: one `SparseConvBlock`, and `count - 1` of
+    `SparseResBlock`.
+
+    >>> model = SparseResNet([(1, 8, 3, 1), (2, 16, 2, 2)], in_channels=1)
+    >>> [y.values.shape for y in model(SparseTensor([1.0, 2.0], [[0, 0, 0], [1, 0, 0]]))]
+    [[2,8,], [1,16,]]
     """
 
     def __init__(
@@ -40,7 +45,13 @@ class SparseResNet(Module, nn.ModuleList):
 
 
 class SparseResNet21D(SparseResNet):
-    """The encoder of LiDAR detectors: 16 to 128 channels, down to stride (8, 16, 8)."""
+    """The encoder of LiDAR detectors: 16 to 128 channels, down to stride (8, 16, 8).
+
+    It is a `SparseResNet` of five stages, and `kwargs` are that one's keywords.
+
+    >>> [y.stride for y in SparseResNet21D(in_channels=1, width_multiplier=0.25)(SparseTensor([1.0], [[0, 0, 0]]))]
+    [(1, 1, 1), (2, 2, 2), (4, 4, 4), (8, 8, 8), (8, 16, 8)]
+    """
 
     def __init__(self, **kwargs: Any) -> None:
         stages = [(3, 16, 3, 1), (3, 32, 3, 2), (3, 64, 3, 2), (3, 128, 3, 2), (1, 128, (1, 3, 1), (1, 2, 1))]

@@ -17,8 +17,12 @@ from jittor import nn
 class SPVCNN(SparseResUNet42):
     """`SparseResUNet42` with a branch on the points. They meet after the stem, the encoders and every two decoders.
 
-    It takes a PointTensor, or a SparseTensor whose sites serve as the points, and returns `out_channels` values for
-    each row, in a tensor of the same kind.
+    It takes a `PointTensor`, or a `SparseTensor` whose sites serve as the points, and returns `[N, out_channels]` in a
+    tensor of the same kind. `dropout` is the rate on the voxels after the two middle meetings.
+
+    >>> points = jsparse.PointTensor([1.0, 2.0], [[0, 0.25, 0, 0], [0, 1.5, 0, 0]])
+    >>> SPVCNN(in_channels=1, width_multiplier=0.25)(points)
+    PointTensor(2 points, 24 channels of float32)
     """
 
     def __init__(self, *, in_channels: int = 4, width_multiplier: float = 1.0, dropout: float = 0.3) -> None:

@@ -21,7 +21,12 @@ def _two_blocks(in_channels: int, out_channels: int) -> list[SparseResBlock]:
 class SparseResUNet(Module):
     """A stem, encoders that each halve the resolution, and as many decoders that restore it.
 
-    Returns the outputs of the stem, the encoders and the decoders. The last is on the input's sites, in their order.
+    `stem_channels`, `encoder_channels` and `decoder_channels` are their widths, in the order in which they run. It
+    returns the outputs of all three. The last is `[N, decoder_channels[-1]]` on the input's sites, in their order.
+
+    >>> model = SparseResUNet(8, [16], [12], in_channels=1)
+    >>> [y.values.shape for y in model(SparseTensor([1.0, 2.0], [[0, 0, 0], [1, 0, 0]]))]
+    [[2,8,], [1,16,], [2,12,]]
     """
 
     def __init__(
@@ -62,7 +67,14 @@ class SparseResUNet(Module):
 
 
 class SparseResUNet42(SparseResUNet):
-    """Known elsewhere as MinkUNet: a stem of 32 channels, encoders up to 256, and 96 at the end."""
+    """Known elsewhere as MinkUNet: a stem of 32 channels, encoders up to 256, and 96 at the end.
+
+    It is a `SparseResUNet` with four encoders, and `kwargs` are that one's keywords.
+
+    >>> model = SparseResUNet42(in_channels=1, width_multiplier=0.25)
+    >>> model(SparseTensor([1.0, 2.0], [[0, 0, 0], [1, 0, 0]]))[-1].values.shape
+    [2,24,]
+    """
 
     def __init__(self, **kwargs: Any) -> None:
         super().__init__(32, [32, 64, 128, 256], [256, 128, 96, 96], **kwargs)

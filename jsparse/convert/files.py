@@ -68,11 +68,15 @@ def _read(path: Path, key: str | None) -> dict[str, np.ndarray]:
 
 
 def read_state_dict(path: str | os.PathLike[str], key: str | None = None) -> dict[str, np.ndarray]:
-    """The arrays in a file of `torch.save`, in either of its formats, of `numpy.savez` or of safetensors.
+    """The arrays in the file `path`, from `torch.save` in either of its formats, `numpy.savez` or safetensors.
 
     It needs no PyTorch, and nothing that the file names is imported or called. A training checkpoint gives its one dict
-    of tensors, whatever else it holds; `key` chooses among several. bfloat16 becomes float32. A damaged file raises
-    `ValueError`.
+    of tensors, whatever else it holds; `key` chooses among several. bfloat16 becomes float32. A damaged file, or a
+    pickled whole model, raises `ValueError`.
+
+    >>> np.savez("weights.npz", **{"stem.kernel": np.zeros((27, 4, 16))})
+    >>> {name: array.shape for name, array in read_state_dict("weights.npz").items()}
+    {'stem.kernel': (27, 4, 16)}
     """
     try:
         return _read(Path(path), key)

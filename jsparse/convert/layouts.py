@@ -61,7 +61,9 @@ def from_dense_weight(weight: Any, groups: int = 1, transposed: bool = False) ->
 def to_dense_weight(
     weight: Any, kernel_size: Any, groups: int = 1, transposed: bool = False, ndim: int = 3
 ) -> np.ndarray:
-    """The inverse of `from_dense_weight`.
+    """The inverse of `from_dense_weight`, for the `weight` `[K, Cin / groups, Cout]` of a layer of `kernel_size`.
+
+    `ndim` is the number of its axes.
 
     >>> to_dense_weight(np.zeros((3, 4, 16)), (3, 1, 1)).shape
     (16, 4, 3, 1, 1)

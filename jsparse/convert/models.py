@@ -103,7 +103,11 @@ def _convert(
 def state_dict(
     model: nn.Module, weights: Weights, library: str, *, key: str | None = None, rename: Rename | None = None
 ) -> dict[str, np.ndarray]:
-    """The arrays that `load` would give `model`, under its own keys. The model doesn't change."""
+    """The arrays that `load` would give `model`, under its own keys. The model doesn't change.
+
+    >>> state_dict(spnn.Conv3d(4, 16, 3), {"weight": np.zeros((16, 3, 3, 3, 4))}, "spconv")["weight"].shape
+    (27, 4, 16)
+    """
     return _convert(model, weights, library, key, rename)
 
 
@@ -124,8 +128,7 @@ def load(
     function from the library's key to the model's, or a dict of prefixes, of which the longest applies. None drops a
     key, so `{"backbone": "", "": None}` takes just the backbone.
 
-    >>> from jsparse.nn import Conv3d
-    >>> conv = Conv3d(1, 1, 2, stride=2)
+    >>> conv = spnn.Conv3d(1, 1, 2, stride=2)
     >>> load(conv, {"kernel": np.arange(8.0).reshape(8, 1, 1)}, "minkowski")
     >>> conv.weight.numpy().ravel().tolist()
     [0.0, 4.0, 2.0, 6.0, 1.0, 5.0, 3.0, 7.0]
@@ -137,7 +140,11 @@ def load(
 
 
 def dense_state_dict(model: nn.Module) -> dict[str, np.ndarray]:
-    """The state dict of the same model built from dense layers: the inverse of `load(model, weights, "dense")`."""
+    """The state dict of the same model built from dense layers: the inverse of `load(model, weights, "dense")`.
+
+    >>> dense_state_dict(spnn.Conv3d(4, 16, 3))["weight"].shape
+    (16, 4, 3, 3, 3)
+    """
     layers, arrays = _layers(model), {key: host_array(var) for key, var in model.state_dict().items()}
     for path, layer in layers.items():
         if isinstance(layer, Conv) and (key := join(path, "weight")) in arrays:

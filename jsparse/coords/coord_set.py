@@ -19,10 +19,15 @@ import jittor as jt
 
 
 class CoordSet:
-    """Unique sites, their stride, the batch size, and the finer set that they came from.
+    """Unique sites, their stride, the batch size, and the finer set `parent` that they came from.
 
-    The arguments mean what they do for `SparseTensor`. `indices` is copied, and checked when a layer first needs it.
-    Lookup tables and kernel maps are built on demand and die with the set.
+    `indices` `[N, 1 + ndim]`, `stride`, `batch_size`, `bounds` and `ndim` mean what they do for `SparseTensor`.
+    `indices` is copied, and checked when a layer first needs it. Lookup tables and kernel maps are built on demand and
+    die with the set, so tensors that are made on one set share them.
+
+    >>> sites = CoordSet([[0, 0, 0], [2, 0, 0]], stride=2)
+    >>> sites, SparseTensor([1.0, 2.0], sites).coords is sites
+    (CoordSet(2 sites, stride=(2, 2, 2)), True)
     """
 
     __slots__ = ("__weakref__", "index", "parent")

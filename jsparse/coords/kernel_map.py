@@ -11,8 +11,14 @@ import jittor as jt
 class KernelMap(RowTable):
     """The neighbours of one set of sites in another, for one window. Get one from `CoordSet.kernel_map`.
 
-    `table[k, i]` is the row of the input set at output site `i` plus `offsets[k]`, or -1. `sources` and `targets` count
-    the input and output rows. The map also keeps the orderings that kernels have asked for.
+    `table` is int32 `[K, targets]`, and `table[k, i]` is the row of the input set at output site `i` plus `offsets[k]`,
+    or -1. `sources` and `targets` count the input and output rows. `taps` describes the window, and `mirrored` says
+    that the table with its taps reversed is its own inverse. The map also keeps the orderings that kernels have asked
+    for.
+
+    >>> window = CoordSet([[0, 0, 0], [1, 0, 0], [5, 0, 0]]).kernel_map((3, 1, 1))
+    >>> window.offsets.numpy()[:, 0].tolist(), window.table.tolist()
+    ([-1, 0, 1], [[-1, 0, -1], [0, 1, 2], [1, -1, -1]])
     """
 
     __slots__ = ("__weakref__", "_taps")

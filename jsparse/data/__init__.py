@@ -1,6 +1,7 @@
-"""Point cloud files, data sets, augmentation, metrics and pictures.
+"""Point cloud files, data sets, augmentation, metrics and pictures. It needs the `data` extra.
 
-Every export loads on first use, and only the data sets and their samples import Jittor.
+A `mesh` is a `PointCloud` with `faces`. A `voxel_size` is one number, or one for each axis. Every export loads on first
+use, and only the data sets and their samples import Jittor. All of it runs on the host, also in a loader's workers.
 """
 
 from __future__ import annotations

@@ -19,9 +19,8 @@ class Augment:
     through the origin by up to `±rotate` degrees; moves by up to `±shift` on each axis; and adds normal noise of
     deviation `jitter` to each point. Normals and faces follow.
 
-    >>> cloud = PointCloud([[3.0, 4.0, 1.0]])
-    >>> x, y, z = Augment(rotate=180)(cloud, np.random.default_rng(0)).xyz[0]
-    >>> round(math.hypot(x, y), 9), z
+    >>> x, y, z = Augment(rotate=180)(PointCloud([[3.0, 4.0, 1.0]]), np.random.default_rng(0)).xyz[0]
+    >>> round(np.hypot(x, y), 9), z
     (5.0, 1.0)
     """
 

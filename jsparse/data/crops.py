@@ -54,12 +54,9 @@ class SurveyCrops(SeededDataset):
         scratch: the folder for the temporary file, in place of the system's.
         loader: the arguments of Jittor's `Dataset`.
 
-    >>> import tempfile
-    >>> from jsparse.data import write_points
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     write_points(f"{folder}/site.las", [[500, 0, 70], [501, 0, 73], [900, 0, 80]], labels=[2, 6, 2])
-    ...     crops = SurveyCrops(folder, 0.5, size=10, label_map={2: -1, 6: 0})
-    >>> crops.counts, sorted(crops[0]["input"].stored()[0].tolist())
+    >>> write_points("site.las", [[500, 0, 70], [501, 0, 73], [900, 0, 80]], labels=[2, 6, 2])
+    >>> crops = SurveyCrops(["site.las"], 0.5, size=10, label_map={2: -1, 6: 0})
+    >>> crops.counts, sorted(crops[0]["input"].values.tolist())
     ({0: 1}, [[1.0, 0.0], [1.0, 3.0]])
     """
 

@@ -23,9 +23,16 @@ Augmentation = Callable[[PointCloud, np.random.Generator], PointCloud]
 
 
 class ModelNet40(SeededDataset):
-    """Samples have "input", with a one and the mean position in each voxel, and "label", int32 `[1]`.
+    """Samples have "input" `[N, 4]`, with a one and the mean position in each voxel, and "label", int32 `[1]`.
 
-    `root`, `split` and `points` are those of `modelnet.read`. Shapes have y up, so augment with `up="y"`.
+    `root`, `split` and `points` are those of `modelnet.read`, and `voxel_size` is that of `scan_sample`. `augment`
+    changes each shape; they have y up, so give an `Augment` `up="y"`. `seed` and `loader` are as for `SeededDataset`.
+
+    >>> Path("shapes/chair/train").mkdir(parents=True)
+    >>> _ = Path("shapes/chair/train/1.off").write_text("OFF\\n3 1 0\\n0 0 0\\n1 0 0\\n0 1 0\\n3 0 1 2\\n")
+    >>> [batch] = ModelNet40("shapes", batch_size=1)
+    >>> batch["input"].values.shape[1], ModelNet40.classes[batch["label"].item()]
+    (4, 'chair')
     """
 
     classes, channels = modelnet.CLASSES, 4
@@ -62,12 +69,25 @@ def scan_paths(root: str | os.PathLike[str] | Sequence[str | os.PathLike[str]]) 
 
 
 class ScanFolder(SeededDataset):
-    """Every scan under a folder that `read_points` reads, or a list of scans. Hidden files are left out.
+    """Every scan under the folder `root` that `read_points` reads, or a list of scans. Hidden files are left out.
 
-    Samples have the "input" and "label" of `scan_sample`, and "path". `per_point` adds "inverse" and "point_label",
-    to score points and not voxels. `label_map`, a dict or a function of the array, turns the files' labels into
-    classes, with -1 for unlabelled. With `labelled=False` the files need no labels, and samples have none.
-    Withheld points are left out. `per_point` gives every point a row, so there they stay, with the label -1.
+    Samples have the "input" `[N, channels]` and "label" `[N, 1]` of `scan_sample`, and "path". Withheld points are left
+    out.
+
+    Args:
+        voxel_size, features, center: as for `scan_sample`.
+        label_map: a dict or a function of the array, from the files' labels to classes. -1 is unlabelled.
+        labelled: without it, the files need no labels, and samples have none.
+        per_point: adds "inverse" and "point_label", to score points and not voxels. Withheld points then stay, with the
+            label -1.
+        columns: as in `read_points`.
+        augment: a function of a cloud and a NumPy `Generator`, such as an `Augment`.
+        seed, loader: as for `SeededDataset`.
+
+    >>> write_points("scans/site.ply", [[0, 0, 0], [0.1, 0, 0], [5, 0, 3]], labels=[2, 2, 6])
+    >>> [batch] = ScanFolder("scans", 1.0, center=False, label_map={2: 0, 6: 1}, batch_size=1)
+    >>> batch["input"].indices.tolist(), batch["label"].values.tolist()
+    ([[0, 0, 0, 0], [0, 5, 0, 3]], [[0], [1]])
     """
 
     def __init__(
@@ -119,9 +139,19 @@ class ScanFolder(SeededDataset):
 
 
 class SemanticKITTI(ScanFolder):
-    """The sweeps of the "train", "val" or "test" split, or of the given `sequences`, in the sensor's frame.
+    """The sweeps of the "train", "val" or "test" `split`, or of the given `sequences`, in the sensor's frame.
 
-    Labels are places in `classes`, or -1. The test split has none. Other options are those of `ScanFolder`.
+    `root` holds `sequences/NN/velodyne` and `labels`. The features `[N, 4]` are x, y, z and intensity. Labels are
+    places in `classes`, 0 to 18, or -1. The test split has none. `voxel_size` and the `options` are those of
+    `ScanFolder`.
+
+    >>> for folder in ("velodyne", "labels"):
+    ...     Path("kitti/sequences/08", folder).mkdir(parents=True)
+    >>> np.float32([[9, 0, -1, 0.5]]).tofile("kitti/sequences/08/velodyne/000000.bin")
+    >>> np.uint32([40]).tofile("kitti/sequences/08/labels/000000.label")
+    >>> [batch] = SemanticKITTI("kitti", "val", batch_size=1)
+    >>> batch["input"].values.tolist(), SemanticKITTI.classes[batch["label"].values.item()]
+    ([[9.0, 0.0, -1.0, 0.5]], 'road')
     """
 
     classes = semantic_kitti.CLASSES

@@ -20,7 +20,13 @@ _INCHES, _DPI, _LEGEND_ENTRIES = (10.0, 7.5), 120, 40
 
 
 def label_colors(labels: Any) -> np.ndarray:
-    """A uint8 colour for each label, the same in every picture and file. Negative labels are grey."""
+    """uint8 `[N, 3]`: a colour for each of the `labels` `[N]`, the same in every picture and file.
+
+    Negative labels are grey.
+
+    >>> label_colors([0, -1]).tolist()
+    [[34, 112, 230], [178, 178, 178]]
+    """
     distinct, inverse = np.unique(whole_numbers("labels", labels), return_inverse=True)
     shades = ((0.85, 0.9), (0.5, 0.95), (0.9, 0.6))
     # Steps of the golden ratio keep the hues of neighbouring labels apart.
@@ -78,12 +84,22 @@ def plot(
     point_size: float | None = None,
     max_points: int = 300_000,
 ) -> None:
-    """Draws a `PointCloud`, `[N, 3]` positions or one `item` of a `SparseTensor` into a PNG. It needs no display.
+    """Draws `data` into the PNG `path`: a `PointCloud`, `[N, 3]` positions, or one `item` of a `SparseTensor`.
 
-    `labels` and `colors` have a row per point or site, and may be sparse tensors in the same row order. `by` is
-    "labels", "colors" or "height": by default what was passed, or else the first that the cloud has. `names` gives
-    the legend a name for each label. The view is orthographic, with angles in degrees and `point_size` in pixels.
-    A larger cloud is thinned at random to `max_points`.
+    It needs no display.
+
+    Args:
+        labels, colors: `[N]` and `[N, 3]`, with a row per point or site. They may be sparse tensors in the same order.
+        by: "labels", "colors" or "height". By default what was passed, or else the first that the cloud has.
+        names: gives the legend a name for each label.
+        up, elevation, azimuth: the vertical axis, and the angles of the orthographic view in degrees.
+        title: stands above the picture.
+        point_size: in pixels.
+        max_points: a larger cloud is thinned at random.
+
+    >>> plot(np.eye(3), "view.png", labels=[0, 0, 1], names=["ground", "roof"])
+    >>> Path("view.png").read_bytes()[1:4]
+    b'PNG'
     """
     path, max_points = Path(path), count("max_points", max_points)
     if path.suffix.lower() != ".png":

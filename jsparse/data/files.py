@@ -95,6 +95,13 @@ def read_points(path: str | os.PathLike[str], columns: str | Sequence[str] | Non
     `columns`, such as "x y z _ label", names the columns of a table, an array, or a BIN, PLY or PCD file; `_` skips
     one. Points without a finite position are left out with a warning, and listed in `dropped`.
     A damaged or ambiguous file raises `ValueError`, with its name.
+
+    docs/data.md has the rules of each format.
+
+    >>> _ = Path("scan.csv").write_text("x,y,z,class\\n0,0,1.5,2\\n4,0,9.0,6\\n")
+    >>> cloud = read_points("scan.csv")
+    >>> cloud, cloud.labels.tolist()
+    (PointCloud(2 points of float64, labels), [2, 6])
     """
     path = Path(path)
     if path.is_dir() and not arrays.is_scan_folder(path):
@@ -110,10 +117,15 @@ def read_points(path: str | os.PathLike[str], columns: str | Sequence[str] | Non
 
 
 def write_points(path: str | os.PathLike[str], cloud: Any, **arrays: Any) -> None:
-    """Writes a `PointCloud` or `[N, 3]` positions as PLY, LAS, LAZ or NPZ. A failed write leaves an old file as it was.
+    """Writes `cloud`, a `PointCloud` or `[N, 3]` positions, to `path` as PLY, LAS, LAZ or NPZ.
 
-    Keywords such as `labels=` and `colors=` add to the cloud's arrays, or stand in for them. A cloud from LAS or
+    The `arrays`, such as `labels=` and `colors=`, add to the cloud's own, or stand in for them. A cloud from LAS or
     LAZ, written as either, keeps every dimension, record, scale and offset that wasn't changed; `las=None` drops them.
+    A failed write leaves an old file as it was.
+
+    >>> write_points("site.laz", [[665_000, 5_648_000, 240], [665_001, 5_648_000, 247]], labels=[2, 6])
+    >>> read_points("site.laz").labels.tolist()
+    [2, 6]
     """
     path = Path(path)
     writer = WRITERS.get(path.suffix.lower())

@@ -35,6 +35,10 @@ class MeshHierarchy:
 
     `parents[0]` int32 `[N]` is the vertex of level 0 that each of the mesh's belongs to, and `parents[i]` that of level
     i for each of level i - 1. `edges[i]` int32 `[2, E]` joins the vertices of level i that have children side by side.
+
+    >>> hierarchy = MeshHierarchy(parents=[np.int32([0, 0, 1])], edges=[np.int32([[1, 0], [0, 1]])])
+    >>> hierarchy.positions(np.array([[0, 0, 0], [2, 0, 0], [9, 0, 0]]))[0].tolist()
+    [[1.0, 0.0, 0.0], [9.0, 0.0, 0.0]]
     """
 
     parents: list[np.ndarray]

@@ -28,7 +28,14 @@ def triangulate(polygons: Sequence[Any] | np.ndarray) -> np.ndarray:
 
 
 def sample_surface(mesh: PointCloud, count: int, seed: Any = 0) -> PointCloud:
-    """`count` points spread evenly by area, each with its face's normal. `seed` may be a NumPy `Generator`."""
+    """`count` points spread evenly by area over `mesh`, each with its face's normal.
+
+    `seed` may be a NumPy `Generator`.
+
+    >>> points = sample_surface(PointCloud([[0, 0, 0], [1, 0, 0], [0, 1, 0]], faces=[[0, 1, 2]]), 100)
+    >>> points, points.normals[0].tolist()
+    (PointCloud(100 points of float64, normals), [0.0, 0.0, 1.0])
+    """
     count, rng = arguments.count("count", count), np.random.default_rng(seed)
     if mesh.faces is None:
         raise ValueError("sampling a surface needs faces, and this cloud has none")

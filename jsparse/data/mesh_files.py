@@ -34,15 +34,13 @@ def _face_labels(path: Path) -> tuple[np.ndarray | None, Path]:
 
 
 def read_mesh(path: str | os.PathLike[str]) -> tuple[PointCloud, np.ndarray | None]:
-    """A mesh in any format of `read_points`, and the int32 labels `[F]` of its triangles, or None if it has none.
+    """The mesh at `path`, in any format of `read_points`, and the int32 labels `[F]` of its triangles, or None.
 
     Those come from a `.seg` file beside it with a number on each line, an NPZ's `face_label`, or the `label` of a PLY's
     faces. Unless the vertices have labels of their own, `mesh.labels` then follow from them.
 
-    >>> import tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     np.savez(f"{folder}/part.npz", vertices=np.eye(3), faces=[[0, 1, 2]], face_label=[4])
-    ...     mesh, face_labels = read_mesh(f"{folder}/part.npz")
+    >>> np.savez("part.npz", vertices=np.eye(3), faces=[[0, 1, 2]], face_label=[4])
+    >>> mesh, face_labels = read_mesh("part.npz")
     >>> mesh.labels.tolist(), face_labels.tolist()
     ([4, 4, 4], [4])
     """

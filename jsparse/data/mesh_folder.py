@@ -21,9 +21,9 @@ from jsparse.runtime.arguments import count
 
 
 class MeshFolder(SeededDataset):
-    """Every mesh under a folder, or a list of them, as `read_mesh` reads it. Samples are `mesh_sample`'s, with "path".
+    """Every mesh under the folder `root`, or a list of them, as `read_mesh` reads it.
 
-    All are read, and their hierarchies built, when the data set is made.
+    Samples are `mesh_sample`'s, with "path". All are read, and their hierarchies built, when the data set is made.
 
     Args:
         voxel_size, features: as for `mesh_sample`.
@@ -33,12 +33,10 @@ class MeshFolder(SeededDataset):
         augment: a function of a mesh and a NumPy `Generator` that moves its vertices, such as an `Augment`.
         repeats: the times that each mesh comes in an epoch. Workers start anew for each, which a long one pays for.
         cache: a folder for the hierarchies. With it, nothing is held in memory, and each sample reads its files again.
-        loader: the arguments of Jittor's `Dataset`.
+        seed, loader: as for `SeededDataset`.
 
-    >>> import tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     np.savez(f"{folder}/part.npz", vertices=np.eye(3), faces=[[0, 1, 2]], face_label=[4])
-    ...     [batch] = MeshFolder(folder, 0.25, repeats=2, batch_size=2)
+    >>> np.savez("part.npz", vertices=np.eye(3), faces=[[0, 1, 2]], face_label=[4])
+    >>> [batch] = MeshFolder(["part.npz"], 0.25, repeats=2, batch_size=2)
     >>> batch["label"].tolist()
     [4, 4, 4, 4, 4, 4]
     """

@@ -28,6 +28,10 @@ class MeshLevel:
     `points` float32 `[n, 4]` has each vertex's item, which never decreases, and its position in voxels. `edges` is
     int32 `[2, E]`. `children` int32 `[2, m]` has an edge to each of the next finer level's m vertices in turn, from its
     parent here. For level 0 those are the vertices of the meshes themselves.
+
+    >>> level = mesh_sample(PointCloud(np.eye(3), faces=[[0, 1, 2]]), 0.25)["levels"][0]
+    >>> level.points[0].tolist(), level.edges.shape, level.children.tolist()
+    ([0.0, 4.0, 0.0, 0.0], (2, 6), [[0, 1, 2], [0, 1, 2]])
     """
 
     points: np.ndarray
@@ -116,7 +120,7 @@ def _joined(levels: Sequence[MeshLevel]) -> MeshLevel:
 
 
 def collate_meshes(samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """One batch from results of `mesh_sample`, also in a loader's worker. Vertices and labels follow each other.
+    """One batch from `samples` of `mesh_sample`, also in a loader's worker. Vertices and labels follow each other.
 
     Further keys go through `sparse_collate_fn`.
 

@@ -20,7 +20,7 @@ def _mean(scores: np.ndarray) -> float:
 
 
 class ConfusionMatrix:
-    """Counts, over any number of batches, in `matrix[true class, predicted class]`.
+    """Counts, over any number of batches, in `matrix` `[classes, classes]`: true classes by predicted ones.
 
     Rows whose true label is `ignore` don't count. A score with nothing to count is NaN, and stays out of the means.
 
@@ -66,6 +66,7 @@ class ConfusionMatrix:
 
     @property
     def accuracy(self) -> float:
+        """The share of the rows that are right."""
         return float(_ratio(self.matrix.trace(), self.matrix.sum()))
 
     @property

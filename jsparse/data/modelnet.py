@@ -28,8 +28,14 @@ CLASSES = (
 
 
 class Shapes(NamedTuple):
-    points: np.ndarray  # float32 [shapes, points, 3], within the unit sphere, y up
-    labels: np.ndarray  # int32 [shapes]
+    """`points` float32 `[S, P, 3]`, within the unit sphere and with y up, and their `labels` int32 `[S]`.
+
+    >>> Shapes(np.zeros((3, 1024, 3), np.float32), np.int32([0, 8, 8])).take(slice(1, None)).labels.tolist()
+    [8, 8]
+    """
+
+    points: np.ndarray
+    labels: np.ndarray
 
     def take(self, rows: np.ndarray | slice) -> Shapes:
         return Shapes(self.points[rows], self.labels[rows])
@@ -40,7 +46,15 @@ def _meshes(folder: Path, split: str) -> list[Path]:
 
 
 def locate(root: str | os.PathLike[str]) -> Path | None:
-    """`root` or the data set's folder inside it, whichever holds the files."""
+    """`root` or the data set's folder inside it, whichever holds the files.
+
+    It is None if neither does.
+
+    >>> Path("data/modelnet40_ply_hdf5_2048").mkdir(parents=True)
+    >>> Path("data/modelnet40_ply_hdf5_2048/ply_data_train0.h5").touch()
+    >>> print(locate("data"), locate("elsewhere"))
+    data/modelnet40_ply_hdf5_2048 None
+    """
     folders = (Path(root), Path(root, HDF5_FOLDER), Path(root, MESH_FOLDER))
     found = (at for at in folders if any(at.glob("ply_data_*.h5")) or _meshes(at, "train") or _meshes(at, "test"))
     return next(found, None)
@@ -112,10 +126,16 @@ def _read_meshes(folder: Path, split: str, points: int) -> Shapes:
 
 
 def read(root: str | os.PathLike[str], split: str = "train", points: int | None = None) -> Shapes:
-    """Every shape of the "train" or "test" split.
+    """Every shape of the "train" or "test" `split`, as `Shapes`. `root` is what `locate` takes.
 
-    HDF5 gives each shape's first `points`, or all of them. Meshes, in `CLASS/SPLIT/*.off`, are sampled by area at
-    `points` or 1,024 places, the same on every run, and brought into the frame of the HDF5 release.
+    HDF5, in `ply_data_*.h5`, gives each shape's first `points`, or all of them. Meshes, in `CLASS/SPLIT/*.off`, are
+    sampled by area at `points` or 1,024 places, the same on every run, and brought into the frame of the HDF5 release.
+
+    >>> Path("shapes/chair/test").mkdir(parents=True)
+    >>> _ = Path("shapes/chair/test/1.off").write_text("OFF\\n3 1 0\\n0 0 0\\n1 0 0\\n0 1 0\\n3 0 1 2\\n")
+    >>> points, labels = read("shapes", "test")
+    >>> points.shape, labels.tolist()
+    ((1, 1024, 3), [8])
     """
     if split not in ("train", "test"):
         raise ValueError(f"split must be 'train' or 'test', got {split!r}")

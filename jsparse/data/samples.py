@@ -54,7 +54,14 @@ def scan_sample(
 
 
 def collate_scans(samples: Sequence[dict[str, Any]]) -> dict[str, Any]:
-    """`sparse_collate_fn`, but per-point arrays are joined end to end, with "inverse" counting the batch's rows."""
+    """`sparse_collate_fn` for `samples` of `scan_sample`.
+
+    The per-point arrays `[N_i]` are joined end to end, with "inverse" counting the batch's rows.
+
+    >>> sample = scan_sample(PointCloud([[0, 0, 0], [5, 0, 0], [0.1, 0, 0]]), 1.0, center=False)
+    >>> collate_scans([sample, sample])["inverse"].tolist()
+    [0, 1, 0, 2, 3, 2]
+    """
     batch = sparse_collate_fn([{key: sample[key] for key in sample if key not in PER_POINT} for sample in samples])
     if "inverse" in samples[0]:
         starts = np.cumsum([0, *(len(sample["input"].coords) for sample in samples)]).tolist()

@@ -28,6 +28,15 @@ class SeededDataset(Dataset):
 
     Workers are forked for each pass, and aren't Jittor's. Those let batches overtake each other, run on into the next
     epoch, and can deadlock when they are restarted after a `break`.
+
+    `length` is the number of samples. A sample's `rng` follows from `seed`, its index and `epoch`.
+
+    >>> class Blobs(SeededDataset):
+    ...     def sample(self, index, rng):
+    ...         return scan_sample(PointCloud(rng.normal(size=(100, 3))), voxel_size=0.5)
+    >>> blobs = Blobs(6, batch_size=4)
+    >>> [batch["input"].batch_size for batch in blobs], blobs.epoch
+    ([4, 2], 1)
     """
 
     def __init__(self, length: int, seed: int = 0, pad_ranks: bool = True, **loader: Any) -> None:

@@ -42,7 +42,7 @@ SPLITS = {"train": (0, 1, 2, 3, 4, 5, 6, 7, 9, 10), "val": (8,), "test": tuple(r
 
 
 def to_classes(raw: Any) -> np.ndarray:
-    """From the ids of a `.label` file to classes 0 to 18, with -1 for points that aren't scored.
+    """From the `raw` ids `[N]` of a `.label` file to classes 0 to 18, with -1 for points that aren't scored.
 
     >>> to_classes([10, 252, 0, 81]).tolist()
     [0, 0, -1, 18]
@@ -51,13 +51,23 @@ def to_classes(raw: Any) -> np.ndarray:
 
 
 def to_raw(classes: Any) -> np.ndarray:
-    """From classes to the uint32 ids that the benchmark expects in a `.label` file."""
+    """From `classes` `[N]` to the uint32 ids that the benchmark expects in a `.label` file.
+
+    >>> to_raw([0, -1, 18]).tolist()
+    [10, 0, 81]
+    """
     own_ids = {-1: 0, **{n: ids[0] for n, ids in enumerate(_RAW_IDS.values())}}
     return map_labels(classes, own_ids).astype(np.uint32)
 
 
 def find_sweeps(root: str | os.PathLike[str], sequences: Sequence[int | str]) -> list[Path]:
-    """The files `sequences/NN/velodyne/*.bin`. `root` is `sequences`, or the folder one or two above it."""
+    """The files `sequences/NN/velodyne/*.bin`. `root` is `sequences`, or the folder one or two above it.
+
+    >>> Path("kitti/sequences/08/velodyne").mkdir(parents=True)
+    >>> Path("kitti/sequences/08/velodyne/000000.bin").touch()
+    >>> print(*find_sweeps("kitti", [8]))
+    kitti/sequences/08/velodyne/000000.bin
+    """
     folder = next((at for at in (Path(root, "dataset/sequences"), Path(root, "sequences")) if at.is_dir()), Path(root))
     found = {f"{int(n):02}": sorted(folder.glob(f"{int(n):02}/velodyne/[!.]*.bin")) for n in sequences}
     missing = [name for name, paths in found.items() if not paths]

@@ -82,7 +82,7 @@ def mesh_edges(mesh: PointCloud) -> np.ndarray:
 
 
 def face_areas(mesh: PointCloud) -> np.ndarray:
-    """float64 `[F]`.
+    """The area of each triangle of `mesh`: float64 `[F]`.
 
     >>> face_areas(PointCloud([[0, 0, 0], [2, 0, 0], [0, 3, 0]], faces=[[0, 1, 2]])).tolist()
     [3.0]
@@ -114,7 +114,7 @@ def _labels(labels: Any, count: int, owners: str) -> np.ndarray:
 
 
 def labels_to_vertices(mesh: PointCloud, face_labels: Any) -> np.ndarray:
-    """int32 `[N]` from `[F]`: the commonest label of the faces around each vertex, also across seams.
+    """int32 `[N]` from `face_labels` `[F]`: the commonest label of the faces around each vertex, also across seams.
 
     The lowest wins a tie. Negative labels mean unlabelled and have no vote, and a vertex with no votes gets -1.
 
@@ -127,7 +127,7 @@ def labels_to_vertices(mesh: PointCloud, face_labels: Any) -> np.ndarray:
 
 
 def labels_to_faces(mesh: PointCloud, vertex_labels: Any) -> np.ndarray:
-    """int32 `[F]` from `[N]`: the commonest label of each face's corners, by the rules of `labels_to_vertices`.
+    """int32 `[F]` from `vertex_labels` `[N]`: the commonest at each face's corners, as in `labels_to_vertices`.
 
     >>> labels_to_faces(PointCloud(np.eye(4, 3), faces=[[0, 1, 2], [1, 2, 3]]), [5, 5, 2, 2]).tolist()
     [5, 2]

@@ -18,8 +18,9 @@ _CORNERS = np.array([(*xy, z) for z, xy in itertools.product((-1, 1), ((1, 1), (
 class Scene(NamedTuple):
     """`points` `[N, C]` that start with x, y, z; `boxes` `[M, 7]`; and their `labels` `[M]`, with -1 for other things.
 
-    >>> Scene(np.zeros((5, 4)), np.zeros((0, 7)), np.zeros(0, int)).points.shape
-    (5, 4)
+    >>> scene = Scene(np.float32([[9, 0, 0], [0, 0, 0]]), np.float32([[9, 0, 0, 4, 2, 1, 0]]), np.int32([0]))
+    >>> points_in_boxes(scene.points, scene.boxes).tolist()
+    [0, -1]
     """
 
     points: np.ndarray

@@ -24,7 +24,12 @@ _heat_targets, _decode_boxes = Operation("heat_targets"), Operation("decode_boxe
 
 
 class HeatTargets(NamedTuple):
-    """From `HeatMaps.targets`: `heat` `[B, classes, X, Y]`, `codes` `[B, 10, X, Y]`, `weights` `[B, 1, X, Y]`."""
+    """From `HeatMaps.targets`: `heat` `[B, classes, X, Y]`, `codes` `[B, 10, X, Y]`, `weights` `[B, 1, X, Y]`.
+
+    >>> wanted = HeatMaps(1, origin=(0, 0), cell_size=1, shape=(8, 8)).targets([[2.5, 5.5, 0, 4, 2, 1, 0]], [0])
+    >>> np.argwhere(wanted.heat.numpy() == 1).tolist(), wanted.codes.shape
+    ([[0, 0, 2, 5]], [1,10,8,8,])
+    """
 
     heat: jt.Var
     codes: jt.Var
@@ -32,7 +37,12 @@ class HeatTargets(NamedTuple):
 
 
 class Detections(NamedTuple):
-    """What `split_detections` gives for an item: `boxes` `[M, 7]`, `scores` `[M]` and `labels` `[M]`."""
+    """What `split_detections` gives for an item: `boxes` `[M, 7]`, `scores` `[M]` and `labels` `[M]`.
+
+    >>> [found] = split_detections([[[9, 0, 0, 4, 2, 1, 0, 0.75, 2]]])
+    >>> found.boxes.tolist(), found.scores.tolist(), found.labels.tolist()
+    ([[9.0, 0.0, 0.0, 4.0, 2.0, 1.0, 0.0]], [0.75], [2])
+    """
 
     boxes: np.ndarray
     scores: np.ndarray
@@ -128,7 +138,7 @@ class HeatMaps:
 
 
 def split_detections(detections: Any) -> list[Detections]:
-    """The used rows of each item of `HeatMaps.decode`'s result `[B, K, 9]`, as arrays on the host.
+    """The used rows of each item of `detections` `[B, K, 9]`, the result of `HeatMaps.decode`, as arrays on the host.
 
     >>> [len(item.boxes) for item in split_detections([[[0, 0, 0, 4, 2, 1, 0, 0.9, 0]], [[0] * 8 + [-1]]])]
     [1, 0]

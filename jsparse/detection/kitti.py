@@ -72,8 +72,15 @@ class KITTI(SeededDataset):
         image_size: the width and height of the camera's images, which aren't read.
         loader: the arguments of `jsparse.data.SeededDataset`.
 
-    >>> frames = KITTI("kitti", "val", batch_size=4)  # doctest: +SKIP
-    >>> points, boxes, labels = frames.scene(0)  # doctest: +SKIP
+    >>> for folder in ("velodyne", "calib", "label_2"):
+    ...     Path("kitti", folder).mkdir(parents=True)
+    >>> np.float32([[20, 1, -1, 0.5], [-20, 0, 0, 0.5]]).tofile("kitti/velodyne/0.bin")
+    >>> _ = Path("kitti/label_2/0.txt").write_text("Cyclist 0 0 0 550 170 580 240 2 0.5 2 -1 2 20 0")
+    >>> lines = "P2: 700 0 600 0 0 700 180 0 0 0 1 0", "R0_rect: 1 0 0 0 1 0 0 0 1"
+    >>> _ = Path("kitti/calib/0.txt").write_text("\\n".join([*lines, "Tr_velo_to_cam: 0 -1 0 0 0 0 -1 0 1 0 0 0"]))
+    >>> points, boxes, labels = KITTI("kitti", split=None).scene(0)
+    >>> points.tolist(), boxes[:, :6].tolist(), labels.tolist()
+    ([[20.0, 1.0, -1.0, 0.5]], [[20.0, 1.0, -1.0, 2.0, 0.5, 2.0]], [2])
     """
 
     def __init__(

@@ -92,14 +92,11 @@ class Calibration:
 
 
 def read_calibration(path: str | os.PathLike[str], image_size: Any = IMAGE_SIZE) -> Calibration:
-    """Reads the lines `P2`, `R0_rect` and `Tr_velo_to_cam` of a calibration file, which doesn't hold the `image_size`.
+    """Reads the lines `P2`, `R0_rect` and `Tr_velo_to_cam` of the file `path`, which doesn't hold the `image_size`.
 
-    >>> import pathlib, tempfile
     >>> lines = "P2: 700 0 600 0 0 700 180 0 0 0 1 0", "R0_rect: 1 0 0 0 1 0 0 0 1"
-    >>> lines += ("Tr_velo_to_cam: 0 -1 0 0 0 0 -1 0 1 0 0 0",)
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     _ = pathlib.Path(folder, "0.txt").write_text("\\n".join(lines))
-    ...     read_calibration(f"{folder}/0.txt").in_view([[10, 0, 0], [-10, 0, 0]]).tolist()
+    >>> _ = Path("0.txt").write_text("\\n".join([*lines, "Tr_velo_to_cam: 0 -1 0 0 0 0 -1 0 1 0 0 0"]))
+    >>> read_calibration("0.txt").in_view([[10, 0, 0], [-10, 0, 0]]).tolist()
     [True, False]
     """
     found = {}

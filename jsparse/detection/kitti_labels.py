@@ -19,17 +19,33 @@ class KittiObjects(NamedTuple):
     """The lines of a label file, as arrays with a row for each. The camera's x is right, y down and z ahead.
 
     `Calibration.to_boxes` and `to_objects` convert between these and boxes in the LiDAR's frame.
+
+    Args:
+        names: `[N]`, such as "Car" and "DontCare".
+        truncation: the share that is outside the image.
+        occlusion: 0 for none to 2 for much, and 3 for unknown.
+        alpha: the rotation as the camera sees it.
+        image_boxes: `[N, 4]`: left, top, right and bottom, in pixels.
+        sizes: `[N, 3]`: height, width and length.
+        locations: `[N, 3]`: the centre of the floor.
+        rotations: about the y axis, from the x axis.
+        scores: of results.
+
+    >>> _ = Path("0.txt").write_text("Car 0 0 0 600 170 660 220 1.5 1.6 4 1 1.7 20 0\\nVan" + " 1" * 14)
+    >>> objects = read_labels("0.txt")
+    >>> objects.take(objects.named("car")).locations.tolist()
+    [[1.0, 1.7, 20.0]]
     """
 
-    names: np.ndarray  # such as "Car" and "DontCare"
-    truncation: np.ndarray  # the share that is outside the image
-    occlusion: np.ndarray  # 0 for none to 2 for much, and 3 for unknown
-    alpha: np.ndarray  # the rotation as the camera sees it
-    image_boxes: np.ndarray  # [N, 4]: left, top, right, bottom, in pixels
-    sizes: np.ndarray  # [N, 3]: height, width, length
-    locations: np.ndarray  # [N, 3]: the centre of the floor
-    rotations: np.ndarray  # about the y axis, from the x axis
-    scores: np.ndarray | None = None  # of results
+    names: np.ndarray
+    truncation: np.ndarray
+    occlusion: np.ndarray
+    alpha: np.ndarray
+    image_boxes: np.ndarray
+    sizes: np.ndarray
+    locations: np.ndarray
+    rotations: np.ndarray
+    scores: np.ndarray | None = None
 
     def named(self, name: str) -> np.ndarray:
         """Which rows have this name, in any case."""
@@ -54,12 +70,12 @@ def _parse(place: str, line: str, width: int | None) -> tuple[str, list[float]]:
 
 
 def read_labels(path: str | os.PathLike[str]) -> KittiObjects:
-    """Reads a label or result file. Blank lines are skipped, and a damaged one raises a `ValueError` that names it.
+    """The `KittiObjects` of the label or result file `path`.
 
-    >>> import tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     _ = Path(folder, "0.txt").write_text("Car 0 0 0 600 170 660 220 1.5 1.6 4 1 1.7 20 0")
-    ...     read_labels(Path(folder, "0.txt")).sizes.tolist()
+    Blank lines are skipped, and a damaged one raises a `ValueError` that names it.
+
+    >>> _ = Path("0.txt").write_text("Car 0 0 0 600 170 660 220 1.5 1.6 4 1 1.7 20 0")
+    >>> read_labels("0.txt").sizes.tolist()
     [[1.5, 1.6, 4.0]]
     """
     names: list[str] = []
@@ -75,13 +91,11 @@ def read_labels(path: str | os.PathLike[str]) -> KittiObjects:
 
 
 def write_labels(path: str | os.PathLike[str], objects: KittiObjects) -> None:
-    """Writes `objects` as a label file, or with scores as a result file, whole or not at all.
+    """Writes `objects` to `path` as a label file, or with scores as a result file, whole or not at all.
 
-    >>> import tempfile
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     _ = Path(folder, "0.txt").write_text("Car 0 0 0 600 170 660 220 1.5 1.6 4 1 1.7 20 0 0.9")
-    ...     write_labels(Path(folder, "1.txt"), read_labels(Path(folder, "0.txt")))
-    ...     Path(folder, "1.txt").read_text()
+    >>> _ = Path("0.txt").write_text("Car 0 0 0 600 170 660 220 1.5 1.6 4 1 1.7 20 0 0.9")
+    >>> write_labels("1.txt", read_labels("0.txt"))
+    >>> Path("1.txt").read_text()
     'Car 0 0 0 600 170 660 220 1.5 1.6 4 1 1.7 20 0 0.9\\n'
     """
     table, lines = np.column_stack([column for column in objects[1:] if column is not None]), []

@@ -122,7 +122,6 @@ def average_precision(
         dont_care: excuse a result that has more than the `threshold` of its image box in a DontCare region. The
             benchmark's own program does that only for image boxes, so pass False to compare with published figures.
 
-    >>> from jsparse.detection import Calibration
     >>> projection = [[700, 0, 600, 0], [0, 700, 180, 0], [0, 0, 1, 0]]
     >>> camera = Calibration(projection, [[0, -1, 0, 0], [0, 0, -1, 0], [1, 0, 0, 0]])
     >>> cars = [[20, 0, -1, 4, 2, 1.5, 0], [20, 5, -1, 4, 2, 1.5, 0]]

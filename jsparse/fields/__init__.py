@@ -1,4 +1,9 @@
-"""Neural fields: encodings of positions, small networks and losses, with tiny-cuda-nn's names and configuration."""
+"""Neural fields: encodings of positions, small networks and losses, with tiny-cuda-nn's names and configuration.
+
+An encoding or a network maps `[N, n_input_dims]` to `[N, n_output_dims]`, from Vars or NumPy arrays. A loss takes
+predictions p and targets t, both `[N, C]`, and gives the mean over all values. A `config` is a section of
+tiny-cuda-nn's JSON, as a dict: docs/tiny-cuda-nn.md has its keys.
+"""
 
 from jsparse.fields.config import create_encoding, create_from_config, create_loss, create_network, create_optimizer
 from jsparse.fields.encodings import Composite, Encoding, Frequency, Identity, OneBlob, SphericalHarmonics, TriangleWave

@@ -154,7 +154,11 @@ def _composite(n_input_dims: int, config: Config, float32_scales: bool) -> encod
 
 
 def create_encoding(n_input_dims: int, config: Config, float32_scales: bool = False) -> encodings.Encoding:
-    """An encoding from its section of a configuration. `float32_scales` is the default of each `Grid` in it."""
+    """An encoding from its section of a configuration. `float32_scales` is the default of each `Grid` in it.
+
+    >>> create_encoding(3, {"otype": "Frequency", "n_frequencies": 4}).n_output_dims
+    24
+    """
     otype = _otype("encoding", config, "OneBlob", _ENCODINGS)
     if (dims := config.get("n_dims_to_encode", n_input_dims)) != n_input_dims:
         raise ValueError(f"n_dims_to_encode of {otype} must be its number of inputs, {n_input_dims}, got {dims!r}")
@@ -168,12 +172,22 @@ def create_encoding(n_input_dims: int, config: Config, float32_scales: bool = Fa
 
 
 def create_network(n_input_dims: int, n_output_dims: int, config: Config) -> CutlassMLP:
+    """A `FullyFusedMLP` or a `CutlassMLP` from its section of a configuration.
+
+    >>> [weight.shape for weight in create_network(16, 3, {"n_neurons": 64, "n_hidden_layers": 1}).matrices()]
+    [[64,16,], [3,64,]]
+    """
     otype = _otype("network", config, "MLP", _NETWORKS)
     values = _read(otype, config, _defaults(CutlassMLP.__init__), _FIXED_IN_NETWORKS)
     return _NETWORKS[otype](n_input_dims, n_output_dims, **values)
 
 
 def create_loss(config: Config) -> losses.Loss:
+    """The `Loss` that the "otype" of `config` names, or else `RelativeL2`.
+
+    >>> create_loss({"otype": "L1"})([[3.0, 1.0]], [[1.0, 1.0]]).item()
+    1.0
+    """
     otype = _otype("loss", config, "RelativeL2", _LOSSES)
     _read(otype, config, {})
     return _LOSSES[otype]()
@@ -200,9 +214,14 @@ def _groups(*groups: dict[str, Any]) -> list[dict[str, Any]]:
 
 
 def create_optimizer(matrices: list[jt.Var], tables: list[jt.Var], config: Config) -> FusedOptimizer:
-    """An optimizer for a network's weights and an encoding's tables.
+    """An optimizer for a network's `matrices` and an encoding's `tables`, from its section of a configuration.
 
     Adam gives tables no `l2_reg`, and leaves alone the entries whose gradient is zero.
+
+    >>> config = {"otype": "EMA", "decay": 0.9, "nested": {"otype": "Adam", "learning_rate": 0.01}}
+    >>> optimizer = create_optimizer(CutlassMLP(3, 1).matrices(), [], config)
+    >>> optimizer.decay, optimizer.lr
+    (0.9, 0.01)
     """
     otype = _otype("optimizer", config, "Adam", [*_RULES, *_WRAPPERS, "Composite"])
     if otype == "Composite":
@@ -234,10 +253,15 @@ def create_from_config(
     dtype: str | None = None,
     float32_scales: bool = False,
 ) -> TrainableModel:
-    """A model from the sections `encoding`, `network`, `loss` and `optimizer`: in a dict, JSON text or a JSON file.
+    """A `TrainableModel` from the sections `encoding`, `network`, `loss` and `optimizer` of `config`.
 
-    JSON may have `//` and `/* */` comments. To load parameters that tiny-cuda-nn trained, pass `float32_scales=True`;
-    see `Grid`.
+    That is a dict, JSON text or a JSON file, which may have `//` and `/* */` comments. An unknown `otype` or key is an
+    error that suggests the nearest. `dtype` is the model's. To load parameters that tiny-cuda-nn trained, pass
+    `float32_scales=True`; see `Grid`.
+
+    >>> model = create_from_config(2, 3, '{"encoding": {"otype": "OneBlob", "n_bins": 8}, "loss": {"otype": "L1"}}')
+    >>> model.encoding.n_output_dims, model.network.weight0.shape
+    (16, [128,16,])
     """
     if isinstance(config, (str, os.PathLike)):
         text = config if isinstance(config, str) and "{" in config else Path(config).read_text("utf-8-sig")

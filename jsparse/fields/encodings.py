@@ -24,6 +24,12 @@ class Encoding(jt.nn.Module):
     """Maps `[N, n_input_dims]` to `[N, n_output_dims]`. A subclass defines `encode`.
 
     Positions are never narrowed. The GPU's kernels give features in the type of `jsparse.autocast`.
+
+    >>> class Negated(Encoding):
+    ...     def encode(self, x, dtype, meta):
+    ...         return (-x).cast(dtype)
+    >>> Negated(2, 2)([[0.5, 1.0]]).tolist()
+    [[-0.5, -1.0]]
     """
 
     def __init__(self, n_input_dims: int, n_output_dims: int) -> None:
@@ -59,7 +65,11 @@ class _Fixed(Encoding):
 
 
 class Identity(_Fixed):
-    """`x * scale + offset`."""
+    """`x * scale + offset`: one column for each input.
+
+    >>> Identity(2, scale=2, offset=-1)([[0.0, 0.75]]).tolist()
+    [[-1.0, 0.5]]
+    """
 
     def __init__(self, n_input_dims: int, scale: float = 1.0, offset: float = 0.0) -> None:
         super().__init__(
@@ -68,28 +78,48 @@ class Identity(_Fixed):
 
 
 class Frequency(_Fixed):
-    """For each input, `sin(2^k pi x)` and `cos(2^k pi x)` for each k below `n_frequencies`."""
+    """For each input, `sin(2^k pi x)` and `cos(2^k pi x)` for each k below `n_frequencies`.
+
+    >>> print(Frequency(1, n_frequencies=2)([[0.125]]).numpy().round(2))
+    [[0.38 0.92 0.71 0.71]]
+    """
 
     def __init__(self, n_input_dims: int, n_frequencies: int = 12) -> None:
         super().__init__(BasisKind.FREQUENCY, n_input_dims, checks.between("n_frequencies", n_frequencies, 1, 32))
 
 
 class TriangleWave(_Fixed):
-    """For each input, `4 |frac(2^(k-1) x + k/4) - 1/2| - 1` for each k below `n_frequencies`."""
+    """For each input, `4 |frac(2^(k-1) x + k/4) - 1/2| - 1` for each k below `n_frequencies`.
+
+    >>> TriangleWave(1, n_frequencies=2)([[0.25]]).tolist()
+    [[0.5, -1.0]]
+    """
 
     def __init__(self, n_input_dims: int, n_frequencies: int = 12) -> None:
         super().__init__(BasisKind.TRIANGLE_WAVE, n_input_dims, checks.between("n_frequencies", n_frequencies, 1, 32))
 
 
 class OneBlob(_Fixed):
-    """For each input in [0, 1], each bin's share of a quartic kernel whose radius is one bin. The ends wrap around."""
+    """For each input in [0, 1], the share that each of `n_bins` has of a quartic kernel whose radius is one bin.
+
+    The ends wrap around.
+
+    >>> print(OneBlob(1, n_bins=4)([[0.375]]).numpy().round(2))
+    [[0.1  0.79 0.1  0.  ]]
+    """
 
     def __init__(self, n_input_dims: int, n_bins: int = 16) -> None:
         super().__init__(BasisKind.ONE_BLOB, n_input_dims, checks.between("n_bins", n_bins, 1, 2**16))
 
 
 class SphericalHarmonics(_Fixed):
-    """The first `degree ** 2` real harmonics of the unit vector `v`, which is given as `(v + 1) / 2`."""
+    """The first `degree ** 2` real harmonics of the unit vector `v`, which is given as `(v + 1) / 2`.
+
+    `degree` is at most 8.
+
+    >>> print(SphericalHarmonics(degree=2)([[0.8, 0.5, 0.9]]).numpy().round(2) + 0)
+    [[ 0.28  0.    0.39 -0.29]]
+    """
 
     def __init__(self, n_input_dims: int = 3, degree: int = 4) -> None:
         if n_input_dims != 3:
@@ -102,7 +132,13 @@ class Reduction(Enum):
 
 
 class Composite(Encoding):
-    """Gives each of `nested` the next inputs in turn, and takes their "Concatenation", "Sum" or "Product"."""
+    """Gives each of the `nested` encodings the next inputs in turn, and joins their features.
+
+    `reduction` is "Concatenation", or for encodings of one width "Sum" or "Product".
+
+    >>> Composite([Identity(1, scale=10), TriangleWave(1, 2)])([[0.5, 0.25]]).tolist()
+    [[5.0, 0.5, -1.0]]
+    """
 
     def __init__(self, nested: Sequence[Encoding], reduction: str = "Concatenation") -> None:
         if not isinstance(nested, Sequence) or not nested or not all(isinstance(part, Encoding) for part in nested):

@@ -23,7 +23,12 @@ if TYPE_CHECKING:
 
 
 def supports_jit_fusion() -> bool:
-    """Whether the active device is a GPU with tensor cores."""
+    """Whether the active device is a GPU with tensor cores.
+
+    >>> with jt.flag_scope(use_cuda=0):
+    ...     supports_jit_fusion()
+    False
+    """
     return bool(jt.flags.use_cuda) and min(jt.flags.cuda_archs) >= TIERS[0]
 
 
@@ -88,5 +93,12 @@ def device_function(name: str, encoding: Encoding, network: CutlassMLP) -> str:
 
 
 def compile_options() -> dict[str, int]:
-    """What the output of a `jt.code` that holds a device function needs as its `compile_options`."""
+    """What the output of a `jt.code` that holds a device function needs as its `compile_options`.
+
+    docs/fields.md has a whole kernel.
+
+    >>> [flags] = compile_options()
+    >>> flags.startswith("FLAGS:"), "-I" in flags
+    (True, True)
+    """
     return inlined.compile_options()

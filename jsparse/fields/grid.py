@@ -66,13 +66,20 @@ def _levels(
 class Grid(Encoding):
     """Trained features, interpolated from `n_levels` grids over the unit cube in 2 to 4 dimensions.
 
-    `type` is "Hash", "Dense" or "Tiled", and `interpolation` is "Nearest", "Linear" or "Smoothstep". A coordinate
-    outside [0, 1] is clamped and gets no gradient; NaN counts as 0.
+    The result is `[N, n_levels * n_features_per_level]`. A coordinate outside [0, 1] is clamped and gets no gradient;
+    NaN counts as 0. On a GPU the gradient of `table` is summed with atomics, so its last bits differ from run to run.
 
-    `float32_scales` rounds the levels' scales as tiny-cuda-nn does, for tables that were trained there. It can change
-    the size of `table`, so a stored model must be built again with the same value.
+    Args:
+        log2_hashmap_size: a hashed level has at most `2 ** log2_hashmap_size` entries.
+        base_resolution, per_level_scale: the coarsest level's resolution, and the factor from each to the next.
+        type: "Hash", "Dense" or "Tiled".
+        interpolation: "Nearest", "Linear" or "Smoothstep".
+        float32_scales: rounds the levels' scales as tiny-cuda-nn does, for tables that were trained there. It can
+            change the size of `table`, so a stored model must be built again with the same value.
 
-    On a GPU the gradient of `table` is summed with atomics, so its last bits differ from run to run.
+    >>> grid = Grid(2, n_levels=3, log2_hashmap_size=10)
+    >>> grid([[0.5, 0.25]]).shape, grid.table.shape  # 16 * 16 entries, and 1,024 for each finer level
+    ([1,6,], [2304,2,])
     """
 
     def __init__(

@@ -19,7 +19,14 @@ _mean, _mean_grad = Operation("field_loss"), Operation("field_loss_grad")
 
 
 class Loss(jt.nn.Module):
-    """Called with predictions and targets of one shape."""
+    """The base of the losses. Call one with predictions and targets of one shape, `[N, C]`.
+
+    Targets get no gradient, and neither does the divisor of a relative loss. Losses are kernels on both backends, with
+    first derivatives only.
+
+    >>> [loss([[3.0, 1.0]], [[1.0, 1.0]]).item() for loss in (L1(), L2())]
+    [1.0, 2.0]
+    """
 
     _kind: ClassVar[LossKind]
     _channels: ClassVar[int | None] = None
@@ -35,55 +42,91 @@ class Loss(jt.nn.Module):
 
 
 class L1(Loss):
-    """`|p - t|`"""
+    """`|p - t|`
+
+    >>> L1()([[3.0, 1.0]], [[1.0, 1.0]]).item()
+    1.0
+    """
 
     _kind = LossKind.L1
 
 
 class RelativeL1(Loss):
-    """`|p - t| / (|p| + 0.01)`"""
+    """`|p - t| / (|p| + 0.01)`
+
+    >>> round(RelativeL1()([[4.0, 1.0]], [[1.0, 1.0]]).item(), 2)
+    0.37
+    """
 
     _kind = LossKind.RELATIVE_L1
 
 
 class MAPE(Loss):
-    """`|p - t| / (|t| + 0.01)`"""
+    """`|p - t| / (|t| + 0.01)`
+
+    >>> round(MAPE()([[4.0, 1.0]], [[1.0, 1.0]]).item(), 2)
+    1.49
+    """
 
     _kind = LossKind.MAPE
 
 
 class SMAPE(Loss):
-    """`|p - t| / ((|p| + |t|) / 2 + 0.01)`"""
+    """`|p - t| / ((|p| + |t|) / 2 + 0.01)`
+
+    >>> round(SMAPE()([[4.0, 1.0]], [[1.0, 1.0]]).item(), 2)
+    0.6
+    """
 
     _kind = LossKind.SMAPE
 
 
 class L2(Loss):
-    """`(p - t)^2`"""
+    """`(p - t)^2`
+
+    >>> L2()([[3.0, 1.0]], [[1.0, 1.0]]).item()
+    2.0
+    """
 
     _kind = LossKind.L2
 
 
 class RelativeL2(Loss):
-    """`(p - t)^2 / (p^2 + 0.01)`"""
+    """`(p - t)^2 / (p^2 + 0.01)`
+
+    >>> round(RelativeL2()([[4.0, 1.0]], [[1.0, 1.0]]).item(), 2)
+    0.28
+    """
 
     _kind = LossKind.RELATIVE_L2
 
 
 class RelativeL2Luminance(Loss):
-    """`(p - t)^2 / (Y^2 + 0.01)`, where Y is the luminance of the predicted red, green and blue."""
+    """`(p - t)^2 / (Y^2 + 0.01)`, where Y is the luminance of the predicted red, green and blue.
+
+    >>> round(RelativeL2Luminance()([[1.0, 1.0, 1.0]], [[1.0, 1.0, 0.0]]).item(), 2)
+    0.33
+    """
 
     _kind = LossKind.RELATIVE_L2_LUMINANCE
     _channels = 3
 
 
 class CrossEntropy(Loss):
-    """`-t log(p)`, for a predicted density p > 0."""
+    """`-t log(p)`, for a predicted density p > 0.
+
+    >>> round(CrossEntropy()([[0.5, 0.5]], [[1.0, 0.0]]).item(), 2)
+    0.35
+    """
 
     _kind = LossKind.CROSS_ENTROPY
 
 
 class Variance(Loss):
-    """`t^2 / p - t^2`, for a predicted density p > 0."""
+    """`t^2 / p - t^2`, for a predicted density p > 0.
+
+    >>> round(Variance()([[0.25, 0.75]], [[1.0, 0.0]]).item(), 2)
+    1.5
+    """
 
     _kind = LossKind.VARIANCE

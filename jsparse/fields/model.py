@@ -16,9 +16,17 @@ import jittor as jt
 
 
 class TrainableModel(NetworkWithInputEncoding):
-    """A field that trains itself. `dtype` is that of its features: by default float16 on a GPU and float32 on the CPU.
+    """A `field` that trains itself, by its `loss` and its `optimizer`.
 
-    Parameters stay float32. With float16 features, `scaler` scales the loss.
+    `dtype` is that of its features: by default float16 on a GPU and float32 on the CPU. Parameters stay float32. With
+    float16 features, `scaler` scales the loss.
+
+    >>> field = NetworkWithInputEncoding(Frequency(2, n_frequencies=4), CutlassMLP(16, 1, 32, 1))
+    >>> model = TrainableModel(field, L2(), jsparse.optim.Adam(field.parameters(), 0.01), "float32")
+    >>> for _ in range(200):
+    ...     loss = model.training_step([[0.1, 0.2], [0.7, 0.4]], [[1.0], [2.0]])
+    >>> print(model.inference([[0.1, 0.2], [0.7, 0.4]]).numpy().ravel().round(1))
+    [1. 2.]
     """
 
     def __init__(

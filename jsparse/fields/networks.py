@@ -37,8 +37,15 @@ def _layer_by_layer(x: jt.Var, weights: list[jt.Var], activations: Activations) 
 class CutlassMLP(jt.nn.Module):
     """A perceptron that runs one matrix product for each layer. The name is tiny-cuda-nn's; the kernels are JSparse's.
 
-    Layers have no biases. Inputs are padded with ones to a multiple of 16, which gives the first layer one where there
-    is padding. The parameters are `weight0`, `weight1`, ..., each `[outputs, inputs]`.
+    It has `n_hidden_layers` of `n_neurons` each. Layers have no biases. Inputs are padded with ones to a multiple of
+    16, which gives the first layer one where there is padding. The parameters are `weight0`, `weight1`, ..., each
+    `[outputs, inputs]`.
+
+    `activation` and `output_activation` are "None", "ReLU", "LeakyReLU" (slope 0.01), "SiLU", "Exponential", "Sine",
+    "Sigmoid", "Tanh", or "Squareplus" or "Softplus", which are sharpened to `f(10x) / 10`.
+
+    >>> [weight.shape for weight in CutlassMLP(3, 1, n_neurons=32, n_hidden_layers=2).matrices()]
+    [[32,16,], [32,32,], [1,32,]]
     """
 
     def __init__(
@@ -88,6 +95,11 @@ class FullyFusedMLP(CutlassMLP):
 
     That takes a GPU, 16-bit features, 16, 32, 64 or 128 neurons, 1 to 15 hidden layers, and at most 128 inputs and
     outputs. Anything else runs as `CutlassMLP` does.
+
+    Each shape and pair of activations compiles once.
+
+    >>> FullyFusedMLP(16, 3, n_neurons=32, n_hidden_layers=1)(np.ones((5, 16), np.float32)).shape
+    [5,3,]
     """
 
     def fuses(self, dtype: str) -> bool:
@@ -99,6 +111,10 @@ class NetworkWithInputEncoding(jt.nn.Module):
 
     With `jit_fusion` set, calls under `jt.no_grad()` run both in one kernel, compiled for this model. If that can't be
     done it warns, clears `jit_fusion` and runs them in turn.
+
+    >>> field = NetworkWithInputEncoding(Frequency(2, n_frequencies=4), FullyFusedMLP(16, 3, 32, 1))
+    >>> field([[0.5, 0.25]]).shape
+    [1,3,]
     """
 
     def __init__(self, encoding: Encoding, network: CutlassMLP) -> None:

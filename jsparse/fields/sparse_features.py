@@ -19,6 +19,12 @@ class SparseFeatures(Encoding):
 
     Call `bind(tensor)` first, and again for each new tensor. Gradients reach its values, and so whatever made them.
     With `batched`, inputs are `[N, 4]` and start with the batch item. Otherwise they are `[N, 3]`, in item 0.
+
+    The tensor and the result have `channels` columns.
+
+    >>> encoding = SparseFeatures(1).bind(SparseTensor([0.0, 8.0], [[0, 0, 0], [1, 0, 0]]))
+    >>> print(encoding([[0.25, 0, 0]]).numpy().round(3))
+    [[2.]]
     """
 
     def __init__(self, channels: int, voxel_size: float = 1.0, batched: bool = False) -> None:

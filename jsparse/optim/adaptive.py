@@ -61,9 +61,19 @@ class _Moments(FusedOptimizer):
 class AdaBound(_Moments):
     """Adam with each weight's rate held between `0.1 - 0.1 / (s + 1)` and `0.1 + 0.1 / s`, `s = (1 - beta2) * step`.
 
-    Without `bounded` it is plain Adam. With `lazy`, a weight whose gradient is exactly zero keeps its value and its
-    moments, which suits hash tables. `weight_decay` is an L2 penalty. A group may set any of these for itself.
-    Adam's bias correction applies to `relative_decay` and `absolute_decay` too.
+    A group may set any of the arguments for itself.
+
+    Args:
+        eps, betas: as in `Adam`.
+        weight_decay: an L2 penalty.
+        relative_decay, absolute_decay: as in `Novograd`, but Adam's bias correction applies to them too.
+        bounded: without it, this is plain Adam.
+        lazy: a weight whose gradient is exactly zero keeps its value and its moments, which suits hash tables.
+
+    >>> table = jt.array([1.0, 2.0])
+    >>> AdaBound([table], lr=0.1, weight_decay=0.5, lazy=True).step((table * jt.array([1.0, 0.0])).sum())
+    >>> print(table.numpy().round(3))
+    [0.9 2. ]
     """
 
     _rule, _state_keys = Operation("adabound_step"), ("m", "values")
@@ -90,7 +100,16 @@ class AdaBound(_Moments):
 
 
 class Novograd(_Moments):
-    """Momentum on gradients that are divided by a running norm, of which each parameter has one."""
+    """Momentum on gradients that are divided by a running norm, of which each parameter has one.
+
+    `betas` are the decay rates of the momentum and of the squared norm, and `eps` is added to the norm. Each step also
+    takes `lr * relative_decay` of a weight from it, and `lr * absolute_decay` from its magnitude.
+
+    >>> weight = jt.array([1.0, 2.0, 3.0, 4.0])
+    >>> Novograd([weight], lr=0.1).step(weight.sum())  # the gradient's norm is 2
+    >>> print(weight.numpy().round(3))
+    [0.95 1.95 2.95 3.95]
+    """
 
     _rule = Operation("novograd_step")
 

@@ -46,8 +46,6 @@ class Composite(Nesting):
 
     `lr` is the first one's rate, and setting it scales the others' alike. Schedulers treat each rate on its own.
 
-    >>> import jittor as jt
-    >>> from jsparse.optim import SGD, Adam
     >>> both = Composite([Adam([jt.ones(2)], 1e-2), SGD([jt.ones(2)], 1e-5)])
     >>> both.lr *= 0.5
     >>> [inner.lr for inner in both.nested]

@@ -23,6 +23,11 @@ class LossScaler:
     The loss is multiplied by the scale and the gradients are divided by it. If one isn't finite, the step is skipped
     and the scale halves; after `growth_interval` good steps it doubles. All this happens on the device, with no sync.
     Use one scaler per optimizer.
+
+    >>> weight, scaler = jt.array([1.0, 2.0]), LossScaler(scale=1024, growth_interval=1)
+    >>> scaler.step(SGD([weight], lr=0.25), weight.sum())
+    >>> weight.tolist(), scaler.state_dict()["scale"]
+    ([0.75, 1.75], 2048.0)
     """
 
     _state: jt.Var
@@ -42,6 +47,7 @@ class LossScaler:
         optimizer.clip_grad_norm(self._state.reindex([1], ["0"]) * max_norm, norm_type)
 
     def step(self, optimizer: FusedOptimizer, loss: jt.Var | None = None) -> None:
+        """Takes the optimizer's step, unless a gradient overflowed. Without `loss`, it uses those of `backward`."""
         if loss is not None:
             self.backward(optimizer, loss)
         if grads := list(map(for_kernels, optimizer.gradients())):

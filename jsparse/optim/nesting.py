@@ -124,6 +124,7 @@ class _Averaging(Nesting):
 
     @contextmanager
     def averaged(self) -> Iterator[None]:
+        """Inside this `with` block, the parameters hold what this optimizer keeps for inference, in either mode."""
         with _averaging, ExitStack() as stack:
             for value, mean, trained in zip(self._values(), self._kept[0] if self._kept else (), self._trained):
                 if trained:
@@ -143,7 +144,16 @@ class _Averaging(Nesting):
 
 
 class Average(_Averaging):
-    """Keeps the mean of the parameters over the last `n_samples` steps, and as many copies of them. See `averaged`."""
+    """Keeps the mean of the parameters over the last `n_samples` steps, and as many copies of them. See `averaged`.
+
+    >>> weight = jt.array([0.0, 10.0])
+    >>> optimizer = Average(SGD([weight], lr=1), n_samples=2)
+    >>> for _ in range(3):
+    ...     optimizer.step(weight.sum())
+    >>> with optimizer.averaged():
+    ...     weight.tolist()
+    [-2.5, 7.5]
+    """
 
     def __init__(self, nested: FusedOptimizer, n_samples: int = 128) -> None:
         super().__init__(nested)
@@ -165,7 +175,18 @@ class Average(_Averaging):
 
 
 class EMA(_Averaging):
-    """Keeps an exponential moving average of the parameters, corrected for its start. See `averaged`."""
+    """Keeps a moving average of the parameters, corrected for its start, in which each step fades by `decay`.
+
+    See `averaged`.
+
+    >>> weight = jt.array([0.0, 10.0])
+    >>> optimizer = EMA(SGD([weight], lr=3), decay=0.5)
+    >>> for _ in range(2):
+    ...     optimizer.step(weight.sum())
+    >>> with optimizer.averaged():
+    ...     print(weight.numpy().round(3))
+    [-5.  5.]
+    """
 
     def __init__(self, nested: FusedOptimizer, decay: float = 0.99) -> None:
         super().__init__(nested)
@@ -179,7 +200,15 @@ class EMA(_Averaging):
 
 
 class Batched(Nesting):
-    """Steps once in every `batch_size_multiplier` calls, on the mean gradient. Under a `LossScaler` each call syncs."""
+    """Steps once in every `batch_size_multiplier` calls, on the mean gradient. Under a `LossScaler` each call syncs.
+
+    >>> weight = jt.array([0.0, 10.0])
+    >>> optimizer = Batched(SGD([weight], lr=1), batch_size_multiplier=2)
+    >>> for _ in range(4):
+    ...     optimizer.step(weight.sum())
+    >>> weight.tolist()
+    [-2.0, 8.0]
+    """
 
     def __init__(self, nested: FusedOptimizer, batch_size_multiplier: int = 16) -> None:
         super().__init__(nested)
@@ -212,6 +241,13 @@ class ExponentialDecay(Nesting):
     """Multiplies the rates by `decay_base` after `decay_start` steps, then every `decay_interval` to `decay_end`.
 
     `lr` stays the rate before any decay.
+
+    >>> weight = jt.array([0.0, 10.0])
+    >>> optimizer = ExponentialDecay(SGD([weight], lr=1), decay_base=0.5, decay_start=1, decay_interval=1)
+    >>> for _ in range(3):
+    ...     optimizer.step(weight.sum())
+    >>> weight.tolist()
+    [-1.75, 8.25]
     """
 
     def __init__(
@@ -245,6 +281,13 @@ class Lookahead(_Averaging):
     """After every `n_steps`, keeps only the share `alpha` of the way that the parameters went in them.
 
     `averaged` gives the parameters as they were when that last happened.
+
+    >>> weight = jt.array([0.0, 10.0])
+    >>> optimizer = Lookahead(SGD([weight], lr=1), alpha=0.25, n_steps=2)
+    >>> for _ in range(2):
+    ...     optimizer.step(weight.sum())
+    >>> weight.tolist()
+    [-0.5, 9.5]
     """
 
     def __init__(self, nested: FusedOptimizer, alpha: float = 0.5, n_steps: int = 16) -> None:

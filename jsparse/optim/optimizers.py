@@ -175,6 +175,7 @@ class FusedOptimizer(jt.optim.Optimizer):
                 grad.update(cast(grad * cast(factor, wide_dtype(grad)), str(grad.dtype)))
 
     def step(self, loss: jt.Var | None = None, retain_graph: bool = False) -> None:
+        """Updates the parameters by the gradients of `loss`, if given, and of `backward` since the last step."""
         if loss is not None:
             self.backward(loss, retain_graph)
         self.apply_gradients(None)
@@ -215,7 +216,15 @@ class FusedOptimizer(jt.optim.Optimizer):
 
 
 class SGD(FusedOptimizer, jt.optim.SGD):
-    """`SGD(params, lr, momentum=0, weight_decay=0, dampening=0, nesterov=False)`"""
+    """`SGD(params, lr, momentum=0, weight_decay=0, dampening=0, nesterov=False)`
+
+    Jittor's SGD, with its arguments, keywords and state, in a few launches for all parameters.
+
+    >>> weight = jt.array([1.0, 2.0])
+    >>> SGD([weight], lr=0.25).step(weight.sum())
+    >>> weight.tolist()
+    [0.75, 1.75]
+    """
 
     _rule, _state_keys = Operation("sgd_step"), ("values",)
 
@@ -239,8 +248,25 @@ class _AdamRule(FusedOptimizer):
 
 
 class Adam(_AdamRule, jt.optim.Adam):
-    """`Adam(params, lr, eps=1e-8, betas=(0.9, 0.999), weight_decay=0)`"""
+    """`Adam(params, lr, eps=1e-8, betas=(0.9, 0.999), weight_decay=0)`
+
+    Jittor's Adam, with its arguments, keywords and state. `weight_decay` is an L2 penalty, which joins the gradient.
+
+    >>> weight = jt.array([1.0, 2.0])
+    >>> Adam([weight], lr=0.1, weight_decay=1).step(weight.sum())
+    >>> print(weight.numpy().round(3))
+    [0.9 1.9]
+    """
 
 
 class AdamW(_AdamRule, jt.optim.AdamW):
-    """`AdamW(params, lr, eps=1e-8, betas=(0.9, 0.999), weight_decay=0)`"""
+    """`AdamW(params, lr, eps=1e-8, betas=(0.9, 0.999), weight_decay=0)`
+
+    Jittor's AdamW, with its arguments, keywords and state. Each step also takes `lr * weight_decay` of a weight from
+    it.
+
+    >>> weight = jt.array([1.0, 2.0])
+    >>> AdamW([weight], lr=0.1, weight_decay=1).step(weight.sum())
+    >>> print(weight.numpy().round(3))
+    [0.8 1.7]
+    """

@@ -27,6 +27,13 @@ class Shampoo(AdaBound):
 
     Leading axes count as rows. Vectors, and matrices with a side over their group's `max_size`, take Adam's step. The
     others are updated on the host in float64, so each step syncs.
+
+    `AdaBound` explains the other arguments.
+
+    >>> matrix = jt.array([[1.0, 2.0], [3.0, 4.0]])
+    >>> Shampoo([matrix], lr=0.1).step(matrix.sum())
+    >>> print(matrix.numpy().ravel().round(3))
+    [0.9 1.9 2.9 3.9]
     """
 
     def __init__(

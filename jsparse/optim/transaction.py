@@ -47,10 +47,20 @@ def _restore(part: Any, kept: Any) -> None:
 
 @contextmanager
 def transaction(*owners: Any) -> Iterator[None]:
-    """If the block raises, as on running out of GPU memory, models, optimizers and loss scalers get their state back.
+    """If the block raises, as on running out of GPU memory, the `owners` get their state back.
 
-    Their new state is computed as the block ends, so a failure surfaces there at the latest. Until then the old state
-    stays in memory too.
+    Those are models, optimizers and loss scalers. Their new state is computed as the block ends, so a failure surfaces
+    there at the latest. Until then the old state stays in memory too.
+
+    >>> weight = jt.array([1.0, 2.0])
+    >>> optimizer = SGD([weight], lr=0.25)
+    >>> try:
+    ...     with transaction(optimizer):
+    ...         optimizer.step(weight.sum())
+    ...         raise RuntimeError("out of memory")
+    ... except RuntimeError:
+    ...     weight.tolist()
+    [1.0, 2.0]
     """
     for owner in owners:
         if not isinstance(owner, _OWNERS):

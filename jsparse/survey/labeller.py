@@ -124,10 +124,8 @@ def export(
         names: the classes' names, for pictures.
         center: whether training moved each scan's median to the origin, as `ScanFolder` does by default.
 
-    >>> import jsparse.nn as spnn
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     export(spnn.Conv3d(2, 3), f"{folder}/model.safetensors", 0.5, ["ones", "height"], classes=[2, 5, 6])
-    ...     deploy.load(f"{folder}/model.safetensors")([[1.0, 0.0]], [[0, 0, 0]]).values.shape
+    >>> export(spnn.Conv3d(2, 3), "model.safetensors", 0.5, ["ones", "height"], classes=[2, 5, 6])
+    >>> jsparse.deploy.load("model.safetensors")([[1.0, 0.0]], [[0, 0, 0]]).values.shape
     (1, 3)
     """
     recipe = Recipe.checked(voxel_size, features, classes, names, center)

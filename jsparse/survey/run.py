@@ -27,7 +27,15 @@ from jsparse.survey.workspace import Workspace, stamps
 
 
 class Report(NamedTuple):
-    """What `label` did. Of the `tiles`, an earlier run had finished `resumed`. `margin` is in the files' units."""
+    """What `label` did: how many `points`, `voxels` and `tiles` there were.
+
+    Of the tiles, an earlier run had finished `resumed`. `margin` is in the files' units.
+
+    >>> export(spnn.Conv3d(1, 1, 5), "model.safetensors", 0.5, ["ones"], classes=[2])
+    >>> jsparse.data.write_points("site.ply", [[1000, 0, 0], [1000.1, 0, 0], [1009, 0, 0]])
+    >>> label("model.safetensors", "site.ply", "labelled.ply")
+    Report(points=3, voxels=2, tiles=1, resumed=0, margin=1.0)
+    """
 
     points: int
     voxels: int
@@ -127,14 +135,12 @@ def label(
         progress: shows bars on standard error.
         comm: an mpi4py communicator, whose ranks all make this call and share the tiles.
 
-    >>> import tempfile, jsparse.nn as spnn
-    >>> from jsparse import data, survey
-    >>> with tempfile.TemporaryDirectory() as folder:
-    ...     survey.export(spnn.Conv3d(1, 1), f"{folder}/model.safetensors", 0.5, ["height"], classes=[2])
-    ...     data.write_points(f"{folder}/site.laz", [[665_000, 5_648_000, 240], [665_900, 5_648_000, 241]])
-    ...     report = label(f"{folder}/model.safetensors", f"{folder}/site.laz", f"{folder}/labelled.laz", tile=100)
-    ...     report.tiles, data.read_points(f"{folder}/labelled.laz").labels.tolist()
-    (2, [2, 2])
+    >>> export(spnn.Conv3d(1, 1), "model.safetensors", 0.5, ["height"], classes=[2])
+    >>> jsparse.data.write_points("site.laz", [[665_000, 5_648_000, 240], [665_900, 5_648_000, 241]])
+    >>> label("model.safetensors", "site.laz", "labelled.laz", tile=100).tiles
+    2
+    >>> jsparse.data.read_points("labelled.laz").labels.tolist()
+    [2, 2]
     """
     ranks, kept = Ranks(comm), whole_numbers("keep", list(keep)).tolist()
     leads, drawing = not ranks.rank, [] if picture is None else [Path(picture)]

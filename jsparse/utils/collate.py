@@ -60,7 +60,7 @@ def _merges_items(inputs: Sequence[SparseTensor], indices: Array, rows: list[int
 
 
 def sparse_collate(inputs: Sequence[SparseTensor], keep_items: bool = False) -> SparseTensor:
-    """Joins tensors into one batch, in which each one's item is its position in the list, whatever it was before.
+    """Joins the tensors `inputs`, each `[N_i, C]`, into one batch, in which each one's item is its place in the list.
 
     So a tensor that is a batch itself becomes one item, with a warning. With `keep_items`, its items stay apart, and
     are numbered on from those of the tensors before it. Tensors that are still on the host stay there.
@@ -117,7 +117,15 @@ def _stack(arrays: Sequence[Any]) -> Any:
 
 
 def sparse_collate_fn(inputs: Sequence[Any]) -> Any:
-    """Collates samples for a `Dataset`: recurses into dicts, collates sparse tensors, stacks arrays, lists the rest."""
+    """Collates the samples `inputs` for a `Dataset`.
+
+    It recurses into dicts, joins sparse tensors by `sparse_collate`, stacks arrays to `[B, ...]`, and lists the rest.
+
+    >>> sample = {"input": SparseTensor([1.0], [[7, 0, 0]]), "label": np.int32([3]), "name": "chair"}
+    >>> batch = sparse_collate_fn([sample, sample])
+    >>> batch["input"].indices.tolist(), batch["label"].tolist(), batch["name"]
+    ([[0, 7, 0, 0], [1, 7, 0, 0]], [[3], [3]], ['chair', 'chair'])
+    """
     if not len(inputs):
         raise ValueError("sparse_collate_fn needs at least one sample")
     first = inputs[0]

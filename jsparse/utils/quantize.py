@@ -24,10 +24,10 @@ def sparse_quantize(
 ) -> Any:
     """The distinct rows of `floor(xyz / voxel_size)`, computed in float64 and sorted by (batch, x, y, z).
 
-    `indices` is `[N, 3]` or `[N, 4]`, and the int32 result has as many columns. NumPy in gives NumPy out. With flags
-    the result is a list: the voxels, then each voxel's first point, each point's voxel, and each voxel's count.
-
-    `hash_multiplier` is unused, but one number or three in its place are taken as the voxel size.
+    `indices` is `[N, 3]` or `[N, 4]`, and the int32 result has M rows of as many columns. NumPy in gives NumPy out.
+    With flags the result is a list: the voxels, then each voxel's first point `[M]` for `return_index`, each point's
+    voxel `[N]` for `return_inverse`, and each voxel's count `[M]` for `return_count`. `hash_multiplier` is unused, but
+    one number or three in its place are taken as the voxel size.
 
     >>> sparse_quantize(np.array([[0.7, 0, 0], [-0.1, 0, 0], [0.6, 0, 0]]), 0.5).tolist()
     [[-1, 0, 0], [1, 0, 0]]
@@ -46,12 +46,22 @@ def sparse_quantize(
 
 
 def set_hash(ndim: int, seed: int, low: int = 100, high: int = 1000) -> jt.Var:
-    """`ndim + 1` multipliers in `[low, high)`, for scripts that pass them on. Nothing depends on their values."""
+    """int32 `[ndim + 1]` multipliers in `[low, high)`, drawn from `seed`, for scripts of 0.5 that pass them on.
+
+    Nothing depends on their values.
+
+    >>> set_hash(3, seed=0, low=7, high=8).tolist()
+    [7, 7, 7, 7]
+    """
     return to_var(np.random.default_rng(seed).integers(low, high, count("ndim", ndim) + 1, np.int32))
 
 
 def trunc(x: Any) -> Any:
-    """Rounds toward zero, keeping the type."""
+    """Rounds the array or Var `x` toward zero, keeping its shape and type.
+
+    >>> trunc(np.float32([-1.5, 2.75])).tolist()
+    [-1.0, 2.0]
+    """
     if not isinstance(x, jt.Var):
         return np.trunc(x).astype(np.asarray(x).dtype)
     if x.dtype == "float64":  # on a GPU, Jittor's floor and ceil would round to float32

@@ -10,7 +10,9 @@ import jittor as jt
 
 
 def unique1d(var: Any, inverse_mapping: bool = False, count: bool = False) -> tuple[jt.Var, ...]:
-    """A tuple: the first row of each distinct value in order of value, then if asked the inverse and the counts.
+    """A tuple that starts with the first row of each distinct value of `var` `[N]`, in order of value: `[M]`.
+
+    `inverse_mapping` adds each row's place in that `[N]`, and `count` how often each value occurs `[M]`.
 
     >>> unique1d([5, -1, 5])[0].tolist()
     [1, 0]

@@ -55,11 +55,12 @@ def _on_device(points: jt.Var, low: np.ndarray, limits: np.ndarray, sizes: Any, 
 def hard_voxelize(
     points: Any, voxel_size: Any, point_range: Any, max_points: int, max_voxels: int | None = None
 ) -> HardVoxels:
-    """Groups `points` `[N, 3 + C]` by voxel. NumPy in gives NumPy out.
+    """Groups `points` `[N, 3 + C]` by voxels of `voxel_size`, as detectors do. NumPy in gives NumPy out.
 
     `point_range` is the lower x, y, z and then the upper, a whole number of voxels apart. Points outside it or not
     finite are dropped, as are a voxel's points after its first `max_points`, and the voxels after the first
-    `max_voxels` that the points reach.
+    `max_voxels` that the points reach. The result has `points` `[M, max_points, 3 + C]`, padded with zeros, the sorted
+    `indices` `[M, 3]` from the lower corner, `counts` `[M]`, and the grid's `bounds`.
 
     >>> hard_voxelize(np.float32([[0.5, 0, 0], [9, 0, 0], [0.75, 0, 0]]), 1, (0, 0, 0, 2, 2, 2), 3).counts.tolist()
     [2]

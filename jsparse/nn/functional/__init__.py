@@ -1,4 +1,9 @@
-"""The functions behind the layers. They check their arguments and choose the output sites."""
+"""The functions behind the layers, with losses, hashing and point geometry: `import jsparse.nn.functional as F`.
+
+`input` is a `SparseTensor` with float values `[N, C]`. Where its type is `Rows`, it may also be a plain `[N, C]` Var,
+and the result is of the same kind. Points, indices, labels and masks may be Vars or NumPy arrays. `algorithm` is
+"auto", which follows `jsparse.backend`, or a backend's name.
+"""
 
 from jsparse.nn.functional.activation import drop_path, dropout, gelu, leaky_relu, relu, sigmoid, silu, tanh
 from jsparse.nn.functional.attention import attention, serialized_attention

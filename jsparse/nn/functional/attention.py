@@ -153,6 +153,8 @@ def serialized_attention(
     `qkv` has the queries, keys and values side by side, each `[N, C]` with its heads in turn. Patches never cross
     items. The rows of an item's last, shorter patch attend to its last `patch_size` rows, as in Point Transformer V3.
 
+    `num_heads` and `scale` are as for `attention`. The result is `[N, C]`, in the rows' own order.
+
     >>> qkv = SparseTensor([[0.0, 0, 1], [0, 0, 3], [0, 0, 9]], [[0, 0, 0], [1, 0, 0], [2, 0, 0]])
     >>> serialized_attention(qkv, 1, patch_size=2, order="z").values.tolist()
     [[2.0], [2.0], [6.0]]

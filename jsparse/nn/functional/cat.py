@@ -10,7 +10,9 @@ from jsparse.tensor import SparseTensor
 
 
 def cat(inputs: Sequence[SparseTensor]) -> SparseTensor:
-    """Joins the channels of tensors on the same sites. Rows are matched by site, in the order of the first tensor.
+    """Joins the channels of `inputs`, tensors `[N, C1]`, `[N, C2]` and so on, which must have the same sites.
+
+    Rows are matched by site, in the order of the first tensor.
 
     >>> a, b = SparseTensor([1, 2], [[0, 0, 0], [5, 0, 0]]), SparseTensor([20, 10], [[5, 0, 0], [0, 0, 0]])
     >>> cat([a, b]).values.tolist()

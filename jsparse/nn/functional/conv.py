@@ -91,12 +91,14 @@ def _convolution(ndim: int) -> Callable[..., SparseTensor]:
         generative: bool = False,
         onto: SparseTensor | CoordSet | None = None,
     ) -> SparseTensor:
-        """`out[p] = bias + sum_j input[p + offset_j] @ weight[j]`, over the inputs that exist.
+        """`out[p] = bias + sum_j input[p + offset_j] @ weight[j]` over the inputs that exist: `[N, Cin]` to
+        `[M, Cout]`.
 
-        `weight` is `[K, Cin / groups, Cout]`, without the K when that is 1. At stride 1 the output has the input's
-        sites. At a larger stride it has the cells that hold an input (`sites="floor"`) or the windows that do
-        (`"reach"`); transposed, it has the sites that the input came from. With `generative` it has every site
-        that the kernel reaches, and `onto` names the sites outright. docs/concepts.md gives the rules in full.
+        `weight` is `[K, Cin / groups, Cout]`, without the K when that is 1, and `bias` is `[Cout]`. At stride 1 the
+        output has the input's sites. At a larger stride it has the cells that hold an input (`sites="floor"`) or the
+        windows that do (`"reach"`); transposed, it has the sites that the input came from. With `generative` it has
+        every site that the kernel reaches, and `onto` names the sites outright. `Conv3d` explains the other arguments,
+        and docs/concepts.md gives the rules in full.
 
         >>> x = SparseTensor([1.0, 10.0], [[0, 0, 0], [1, 0, 0]])
         >>> conv3d(x, jt.ones((27, 1, 1)), 3).values.tolist()

@@ -23,7 +23,9 @@ def spdownsample(
     sites: str | None = None,
     algorithm: str = "auto",
 ) -> jt.Var:
-    """The output sites of that convolution on `indices`: int32 `[M, 4]`, sorted unless the stride is 1.
+    """The output sites of a `Conv3d` with these arguments: int32 `[M, 4]`, sorted unless the stride is 1.
+
+    `indices` `[N, 4]` and `tensor_stride` are those of its input.
 
     >>> spdownsample([[0, -1, 0, 0], [0, 0, 0, 0], [0, 1, 0, 0]]).tolist()
     [[0, -2, 0, 0], [0, 0, 0, 0]]

@@ -89,6 +89,7 @@ def edge_reduce(
     Args:
         x: the sources' features `[N, C]`.
         edges: integers `[2, E]`, as for `edge_attention`.
+        reduce: which of the three.
         onto: the targets, if they aren't the rows of `x`: a sparse tensor or a Var that has a row for each, or their
             number. The result is a sparse tensor if they are the sites of one, and otherwise a Var `[M, C]`.
 

@@ -50,8 +50,8 @@ def fps(
 
     Returns int32 row numbers, item by item in the order taken, and the number for each item. That is `ratio` of its
     points (0.5 by default) rounded up, or `count`, or all of an item that has fewer. Both may be given per item. No row
-    repeats, and points that aren't finite come last. An item starts from its first row, or from one that NumPy's
-    global generator draws, which `jt.set_global_seed` seeds. `batch` and `ids` are as in `knn`.
+    repeats, and points that aren't finite come last. An item starts from its first row, or with `random_start` from one
+    that NumPy's global generator draws, which `jt.set_global_seed` seeds. `batch` and `ids` are as in `knn_graph`.
 
     >>> rows, counts = fps(np.float32([[0, 0], [1, 0], [9, 0], [4, 0]]), count=3, random_start=False)
     >>> rows.tolist(), counts.tolist()

@@ -21,7 +21,7 @@ def pooling_kind(op: str, *others: str) -> str:
 
 
 def global_pool(input: SparseTensor, op: str = "max", algorithm: str = "auto") -> jt.Var:
-    """A Var `[B, C]`: the "max", "min", "sum" ("add") or "mean" of each item's rows.
+    """A Var `[B, C]` from `[N, C]`, with the `op` of each item's rows: "max", "min", "sum" ("add") or "mean".
 
     An empty item gives zeros. The gradient of a tied maximum or minimum goes to its first row.
 

@@ -29,8 +29,9 @@ def _solve(diagonals: list[jt.Var], b: jt.Var, pivoting: bool) -> jt.Var:
 def gtsv(dl: Any, d: Any, du: Any, B: Any, pivoting: bool = True) -> jt.Var:
     """Solves `dl[i] * X[i - 1] + d[i] * X[i] + du[i] * X[i + 1] = B[i]`, for `B` `[m, n]` or `[m]`.
 
-    The diagonals have length m; `dl[0]` and `du[-1]` are unused. A singular matrix gives values that aren't finite.
-    The elimination runs in float64 on one thread, and then each column has one.
+    The diagonals have length m; `dl[0]` and `du[-1]` are unused. `pivoting` lets the elimination exchange rows. A
+    singular matrix gives values that aren't finite. The elimination runs in float64 on one thread, and then each column
+    has one.
 
     >>> gtsv([0.0, 1.0], [0.0, 0.0], [2.0, 0.0], [[4.0], [3.0]]).tolist()
     [[3.0], [2.0]]

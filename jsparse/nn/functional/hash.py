@@ -26,6 +26,10 @@ def sphash(indices: Any, offsets: Any = None, algorithm: str = "auto") -> jt.Var
 
     They are the same on every device. Sites in items below 2,048 with coordinates in [-65536, 65536) never collide;
     two other sites do with probability 2**-62. Indices that aren't int32 are floored and checked, with a sync.
+
+    >>> sites = [[0, 4, 0, 0], [0, 5, 0, 0]]
+    >>> spquery(sphash(sites, [[1, 0, 0]]), sphash(sites)).tolist()  # each site's neighbour along x
+    [[1, -1]]
     """
     backend, sites = backends.select(algorithm), as_array("indices", indices)
     check_shape("indices", sites)
@@ -60,7 +64,7 @@ def spquery(queries: Any, references: Any, algorithm: str = "auto") -> jt.Var:
 
 
 def spcount(idx_query: Any, num: int, algorithm: str = "auto") -> jt.Var:
-    """How often each of 0 to `num - 1` occurs: int32 `[num]`. Other entries, such as -1, are skipped.
+    """How often each of 0 to `num - 1` occurs in `idx_query` `[N]`: int32 `[num]`. Others, such as -1, are skipped.
 
     >>> spcount([2, -1, 2, 0], 3).tolist()
     [1, 0, 2]

@@ -30,8 +30,9 @@ def knn(
     """The `k` nearest points of `x` `[N, D]` to each of `y` `[M, D]`: int32 `[2, E]`, rows of `y` over rows of `x`.
 
     Edges are sorted by query and then nearest first, with ties to the lower row. A query finds only points of its own
-    item: `batch_x` and `batch_y` are point counts per item, or `ids_x` and `ids_y` give each point's item. A point that
-    isn't finite is in no edge. Counting the edges costs a sync. `num_workers` is unused.
+    item, and all of them if there are fewer than `k`. `batch_x` and `batch_y` are point counts per item, or `ids_x` and
+    `ids_y` give each point's item. `cosine` measures by the angle. A point that isn't finite is in no edge. Counting
+    the edges costs a sync. `num_workers` is unused.
 
     >>> knn(np.float32([[0, 0], [3, 0], [1, 0]]), np.float32([[2, 0]]), 2).tolist()
     [[0, 0], [1, 2]]
@@ -50,9 +51,10 @@ def knn_graph(
     num_workers: int = 1,
     ids: Any = None,
 ) -> jt.Var:
-    """`knn` of a cloud with itself, in which a point is its own neighbour only with `loop`.
+    """`knn` of the cloud `x` `[N, D]` with itself, in which a point is its own neighbour only with `loop`.
 
-    Row 0 has the neighbours and row 1 the points that they belong to. `flow="target_to_source"` exchanges the two.
+    Row 0 of the int32 `[2, E]` has the neighbours, and row 1 the points that they belong to. `flow="target_to_source"`
+    exchanges the two. `batch` has point counts per item, or `ids` each point's item.
 
     >>> knn_graph(np.float32([[0, 0], [3, 0], [1, 0]]), 1).tolist()
     [[2, 2, 0], [0, 1, 2]]

@@ -10,7 +10,11 @@ import jittor as jt
 
 
 def linear(input: Rows, weight: jt.Var, bias: jt.Var | None = None, algorithm: str = "auto") -> Rows:
-    """`input @ weight.T + bias`, with `weight` of shape `[out, in]`."""
+    """`input @ weight.T + bias`, from `[N, in]` to `[N, out]`. `weight` is `[out, in]` and `bias` is `[out]`.
+
+    >>> linear(jt.array([[1.0, 2.0]]), jt.array([[10.0, 1.0], [0.0, 1.0]])).tolist()
+    [[12.0, 2.0]]
+    """
     values, shape = checks.features("linear", input), checks.parameter("linear", "weight", weight).shape
     if len(shape) != 2 or not shape[0]:
         raise ValueError(f"linear needs a weight [out_features, in_features], got shape {list(shape)}")

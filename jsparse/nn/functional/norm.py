@@ -71,11 +71,16 @@ def batch_norm(
     algorithm: str = "auto",
     sync: bool = True,
 ) -> Rows:
-    """Normalizes each channel over all rows.
+    """Normalizes each channel of `[N, C]` over all rows, with `eps` added to its variance.
 
-    In training it uses the batch's statistics, and moves the running mean and the running (biased) variance toward
-    them, in place. A batch with no rows leaves them as they are. Under MPI, with `sync`, the batch is the rows of
-    all ranks; that runs on the kernels, whatever the `algorithm`.
+    `running_mean`, `running_var`, `weight` and `bias` are `[C]`. In `training` it uses the batch's statistics, and
+    moves the running mean and the running (biased) variance toward them by the share `momentum`, in place. A batch with
+    no rows leaves them as they are. Under MPI, with `sync`, the batch is the rows of all ranks; that runs on the
+    kernels, whatever the `algorithm`.
+
+    >>> mean, variance = jt.array([1.0, 0.0]), jt.array([4.0, 1.0])
+    >>> print(batch_norm(jt.array([[7.0, 2.0]]), mean, variance).numpy().round(2))
+    [[3. 2.]]
     """
     values = checks.features("batch_norm", input)
     spec = batch_norm_spec(values.shape[1], running_mean, running_var, weight, bias, training, momentum, eps, sync)
@@ -91,7 +96,13 @@ def group_norm(
     eps: float = 1e-5,
     algorithm: str = "auto",
 ) -> SparseTensor:
-    """Normalizes each group of channels of each batch item, over all of the item's rows."""
+    """Normalizes each group of channels of each batch item, over all of the item's rows.
+
+    `num_groups` divides the channels of `[N, C]`. `weight` and `bias` are `[C]`, and `eps` is added to the variance.
+
+    >>> print(group_norm(SparseTensor([[1.0, 3.0, 90.0, 50.0]], [[0, 0, 0]]), 2).values.numpy().round(2))
+    [[-1.  1.  1. -1.]]
+    """
     values, backend = checks.features("group_norm", checks.sparse("group_norm", input)), backends.select(algorithm)
     spec = group_norm_spec(values.shape[1], input.coords, num_groups, weight, bias, eps, backend)
     return input.replace(backend.norm(values, spec))
@@ -104,7 +115,12 @@ def instance_norm(
     eps: float = 1e-5,
     algorithm: str = "auto",
 ) -> SparseTensor:
-    """Normalizes each channel of each batch item, over the item's rows."""
+    """`group_norm` with a group for each channel of `[N, C]`: it normalizes that over each item's rows.
+
+    >>> x = SparseTensor([1.0, 3.0, 50.0, 90.0], [[0, 0, 0, 0], [0, 1, 0, 0], [1, 0, 0, 0], [1, 1, 0, 0]])
+    >>> print(instance_norm(x).values.numpy().ravel().round(2))
+    [-1.  1. -1.  1.]
+    """
     channels = checks.features("instance_norm", checks.sparse("instance_norm", input)).shape[1]
     return group_norm(input, channels, weight, bias, eps, algorithm)
 
@@ -112,14 +128,24 @@ def instance_norm(
 def layer_norm(
     input: Rows, weight: jt.Var | None = None, bias: jt.Var | None = None, eps: float = 1e-5, algorithm: str = "auto"
 ) -> Rows:
-    """Normalizes each row over its channels."""
+    """Normalizes each row of `[N, C]` over its channels, with `eps` added to its variance.
+
+    `weight` and `bias` are `[C]`.
+
+    >>> print(layer_norm(jt.array([[1.0, 3.0]])).numpy().round(2))
+    [[-1.  1.]]
+    """
     values = checks.features("layer_norm", input)
     _check_affine("layer_norm", values.shape[1], weight, bias, eps)
     return checks.like(input, backends.select(algorithm).row_norm(values, weight, bias, True, float(eps)))
 
 
 def rms_norm(input: Rows, weight: jt.Var | None = None, eps: float = 1e-6, algorithm: str = "auto") -> Rows:
-    """Divides each row by the root of its mean square plus `eps`."""
+    """Divides each row of `[N, C]` by the root of its mean square plus `eps`, and multiplies it by `weight` `[C]`.
+
+    >>> print(rms_norm(jt.array([[1.0, 7.0]])).numpy().round(2))
+    [[0.2 1.4]]
+    """
     values = checks.features("rms_norm", input)
     _check_affine("rms_norm", values.shape[1], weight, None, eps)
     return checks.like(input, backends.select(algorithm).row_norm(values, weight, None, False, float(eps)))

@@ -116,6 +116,8 @@ def channel_to_space(input: SparseTensor, mask: Any = None, onto: Any = None) ->
 def trellis_avg_pool3d(input: SparseTensor, kernel_size: Any = 2) -> SparseTensor:
     """TRELLIS's "mean" downsampling: `[M, C]` from `[N, C]`, with the sum of each cell's n rows over n + 1.
 
+    A cell is `kernel_size` sites wide.
+
     >>> trellis_avg_pool3d(SparseTensor([2.0, 4.0, 6.0], [[0, 0, 0], [1, 0, 0], [0, 1, 0]])).values.tolist()
     [[3.0]]
     """

@@ -39,13 +39,18 @@ def _pooling(name: str, kind: str) -> Any:
         onto: Any = None,
         algorithm: str = "auto",
     ) -> SparseTensor:
+        """The maximum, mean or sum of the inputs that exist in each window, or zeros: `[N, C]` to `[M, C]`.
+
+        The arguments give the windows and output sites of a `Conv3d`, in the tensor's own dimension. `stride` defaults
+        to `kernel_size`.
+
+        >>> x = SparseTensor([1.0, 3.0, 8.0], [[0, 0, 0], [1, 0, 0], [2, 0, 0]])
+        >>> [pool(x, 2).values.tolist() for pool in (max_pool3d, avg_pool3d, sum_pool3d)]
+        [[[3.0], [8.0]], [[2.0], [8.0]], [[4.0], [8.0]]]
+        """
         return _pool(kind, input, (kernel_size, stride, dilation, padding), False, sites, False, onto, algorithm)
 
     function.__name__ = function.__qualname__ = name
-    function.__doc__ = f"""The {kind} of the inputs that exist in each window, or zeros if none does.
-
-    Windows and output sites are those of a convolution, in the tensor's dimension. `stride` defaults to `kernel_size`.
-    """
     return function
 
 
@@ -53,7 +58,7 @@ max_pool3d, avg_pool3d, sum_pool3d = map(_pooling, ("max_pool3d", "avg_pool3d", 
 
 
 def max_pool(input: SparseTensor, kernel_size: Any = 1, stride: Any = 1, dilation: Any = 1) -> SparseTensor:
-    """`max_pool3d` as JSparse 0.5 had it: `stride` defaults to 1.
+    """`MaxPool3d` as a function, with the defaults of JSparse 0.5: `stride` is 1. It takes `[N, C]` to `[M, C]`.
 
     >>> max_pool(SparseTensor([1.0, 3.0], [[0, 0, 0], [1, 0, 0]]), 3).values.tolist()
     [[3.0], [3.0]]
@@ -64,7 +69,10 @@ def max_pool(input: SparseTensor, kernel_size: Any = 1, stride: Any = 1, dilatio
 def upsample(
     input: SparseTensor, scale_factor: Any = 2, generative: bool = False, onto: Any = None, algorithm: str = "auto"
 ) -> SparseTensor:
-    """Gives each finer site the row of the cell that holds it, or zeros. The sites are those of a transposed layer.
+    """Gives each finer site the row of the cell that holds it, or zeros: `[M, C]` to `[N, C]`.
+
+    The stride is divided by `scale_factor`. The sites are those that the input came from, or with `generative` all
+    those in its cells, or those of `onto`.
 
     >>> x = SparseTensor([1.0, 3.0, 8.0], [[0, 0, 0], [1, 0, 0], [2, 0, 0]])
     >>> upsample(avg_pool3d(x, 2)).values.tolist()

@@ -41,7 +41,7 @@ def radius(
 ) -> jt.Var:
     """As `knn`, for the nearest `max_num_neighbors` points of `x` that are strictly within `r` of each query.
 
-    Without the filter, the result is `[M, max_num_neighbors]` rows of `x`, padded with -1, and costs no sync.
+    With `with_filter=False`, the result is `[M, max_num_neighbors]` rows of `x`, padded with -1, and costs no sync.
     `keep="first"` takes the lowest rows within `r` instead, in their order, as PointNet++'s ball query does. That
     finds all of them first, so it always syncs, and its memory follows the query that has the most.
 
@@ -66,7 +66,9 @@ def radius_graph(
     ids: Any = None,
     keep: str = "nearest",
 ) -> jt.Var:
-    """`radius` of a cloud with itself, with `loop` and `flow` as in `knn_graph`.
+    """`radius` of the cloud `x` `[N, D]` with itself: int32 `[2, E]`.
+
+    `batch`, `ids`, `loop` and `flow` are as in `knn_graph`. `num_workers` is unused.
 
     >>> radius_graph(np.float32([[0, 0], [3, 0], [1, 0]]), 2.0).tolist()
     [[2, 0], [0, 2]]

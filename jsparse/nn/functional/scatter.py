@@ -17,8 +17,9 @@ import jittor as jt
 def scatter(src: Any, index: Any, dim_size: int | None = None, reduce: str = "sum", algorithm: str = "auto") -> jt.Var:
     """Row r of the result is the "sum", "mean", "max" or "min" of the rows of `src` whose `index` is r, or zeros.
 
-    `src` is `[N, ...]` floats. Rows whose index is negative or past `dim_size` are left out. Without `dim_size`, a sync
-    finds the largest index. The gradient of a tie goes to the first row.
+    `src` is `[N, ...]` floats, `index` is `[N]`, and `reduce` names the kind. Rows whose index is negative or past
+    `dim_size` are left out. Without `dim_size`, a sync finds the largest index. The gradient of a tie goes to the first
+    row.
 
     >>> scatter([1.0, 2.0, 4.0], [2, 0, 2], reduce="max").tolist()
     [2.0, 0.0, 4.0]

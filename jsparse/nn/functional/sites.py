@@ -18,7 +18,7 @@ import jittor as jt
 
 
 def prune(input: SparseTensor, mask: Any) -> SparseTensor:
-    """The rows at which the bool `mask` `[N]` or `[N, 1]` is set, in their order. This costs a sync.
+    """The rows of `input` at which the bool `mask` `[N]` or `[N, 1]` is set, in their order. This costs a sync.
 
     >>> prune(SparseTensor([1, 2], [[0, 0, 0], [5, 0, 0]]), [False, True]).indices.tolist()
     [[0, 5, 0, 0]]
@@ -37,7 +37,13 @@ def prune(input: SparseTensor, mask: Any) -> SparseTensor:
 
 
 def crop(input: SparseTensor, low: Any = None, high: Any = None) -> SparseTensor:
-    """The rows with `low <= site < high` on every axis. Each limit is a number, one per axis, or None."""
+    """The rows of `input` `[N, C]` with `low <= site < high` on every axis, in their order.
+
+    Each limit is a number, one per axis, or None.
+
+    >>> crop(SparseTensor([1.0, 2.0, 3.0], [[-1, 0, 0], [2, 0, 0], [4, 0, 0]]), 0, 4).values.tolist()
+    [[2.0]]
+    """
     index, ndim = checks.sparse("crop", input).coords.index, input.ndim
     limits = np.array([[-np.inf] * (ndim + 1), [np.inf] * (ndim + 1)])
     for side, name, limit in zip(limits, ("low", "high"), (low, high)):
@@ -76,7 +82,7 @@ def column_of_ones(rows: int, like: jt.Var) -> jt.Var:
 
 
 def serialize(input: SparseTensor, order: str = "hilbert", depth: int | None = None) -> jt.Var:
-    """int32 `[N]`: the rows by item, and within each along a curve from the item's own lower corner.
+    """int32 `[N]`: the rows of `input` by item, and within each along a curve from the item's own lower corner.
 
     `order` is "morton" (or "z") or "hilbert". With "-trans" added, x and y are exchanged. With `depth`, the curve
     covers `2**depth` cells of the tensor's stride from the origin, and is exactly that of Point Transformer V3.

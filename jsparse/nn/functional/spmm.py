@@ -34,10 +34,11 @@ def _entries(rows: jt.Var, cols: jt.Var, size: tuple[int, ...]) -> Entries:
 def spmm(
     rows: Any, cols: Any, vals: Any, size: Any, mat: Any, is_sorted: bool = False, cuda_spmm_alg: int = 1
 ) -> jt.Var:
-    """The `size` matrix with `vals` at (`rows`, `cols`), times `mat` `[size[1], C]` or `[size[1]]`.
+    """The `size` matrix with `vals` at (`rows`, `cols`), each `[E]`, times `mat` `[size[1], C]` or `[size[1]]`.
 
     Repeated entries add up, and `vals` and `mat` have gradients. Later calls with the same `rows` and `cols` Vars reuse
-    their ordering: assign to them as you like, but don't write into their `.data`. The last two arguments are unused.
+    their ordering: assign to them as you like, but don't write into their `.data`. `is_sorted` and `cuda_spmm_alg` are
+    unused.
 
     >>> spmm([1, 0, 1], [0, 1, 1], [2.0, 3.0, 4.0], (2, 2), [[1.0], [10.0]]).tolist()
     [[30.0], [42.0]]

@@ -19,9 +19,10 @@ def _move_axis(array: jt.Var, source: int, target: int) -> jt.Var:
 
 
 def unique(input: Any, return_inverse: bool = False, return_counts: bool = False, dim: int | None = None) -> Any:
-    """The sorted distinct values, or slices along `dim`; with flags, a tuple that adds the inverse and the counts.
+    """The sorted distinct values of `input`, an array or a Var of any shape, or its distinct slices along `dim`.
 
-    Without `dim` the inverse has the shape of `input`. All NaNs are one value, the last. This costs a sync.
+    With `return_inverse` or `return_counts`, it is a tuple that adds those. Without `dim` the inverse has the shape of
+    `input`. All NaNs are one value, the last. This costs a sync.
 
     >>> [part.tolist() for part in unique([5, -1, 5], True, True)]
     [[-1, 5], [1, 0, 1], [1, 2]]

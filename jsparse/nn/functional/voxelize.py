@@ -25,7 +25,13 @@ import jittor as jt
 
 
 def spvoxelize(values: Any, idx_query: Any, counts: Any) -> jt.Var:
-    """`[len(counts), C]`: the sum of each voxel's rows over its count. Rows of voxels out of range are left out."""
+    """`[M, C]`: for each voxel, the sum of its rows of `values` `[P, C]`, over its entry of `counts` `[M]`.
+
+    `idx_query` `[P]` has each row's voxel. Rows of voxels out of range are left out.
+
+    >>> print(spvoxelize([[1.0], [3.0], [8.0]], [0, 0, 1], [2, 1]).numpy().ravel().round(3))
+    [2. 8.]
+    """
     values, counts = (
         checks.features("spvoxelize", to_var(as_array("values", values))),
         to_var(as_array("counts", counts)),
@@ -39,7 +45,13 @@ def spvoxelize(values: Any, idx_query: Any, counts: Any) -> jt.Var:
 
 
 def spdevoxelize(values: Any, idx_query: Any, weights: Any) -> jt.Var:
-    """`[P, C]`: the weighted sum of the rows `idx_query` `[P, 8]` of `values`. Rows out of range count as zeros."""
+    """`[P, C]`: the sum of the rows `idx_query` `[P, 8]` of `values` `[N, C]`, times the `weights` `[P, 8]`.
+
+    Rows out of range count as zeros.
+
+    >>> spdevoxelize([[4.0], [8.0]], [[0, 1] + [-1] * 6], [[0.75, 0.25] + [0.0] * 6]).tolist()
+    [[5.0]]
+    """
     values = checks.features("spdevoxelize", to_var(as_array("values", values)))
     rows, weights = to_var(as_array("idx_query", idx_query)), to_var(as_array("weights", weights))
     if rows.ndim != 2 or rows.shape != weights.shape:
@@ -49,9 +61,13 @@ def spdevoxelize(values: Any, idx_query: Any, weights: Any) -> jt.Var:
 
 
 def calc_ti_weights(indices: Any, idx_query: Any, scale: Any = 1) -> jt.Var:
-    """Trilinear weights `[8, P]` of points `[P, 4]` in cells of size `scale`, given the corners' rows `[8, P]`.
+    """Trilinear weights `[8, P]` of the points `indices` `[P, 4]`, in cells of size `scale`.
 
-    Corners run z fastest. Missing ones get 0, and the rest sum to 1.
+    `idx_query` `[8, P]` has the rows of their corners, with z running fastest. Missing ones, at -1, get 0, and the rest
+    sum to 1.
+
+    >>> print(calc_ti_weights(np.float32([[0, 0, 0, 0.25]]), [[0], [1]] + [[-1]] * 6).numpy().ravel().round(2))
+    [0.75 0.25 0.   0.   0.   0.   0.   0.  ]
     """
     points, rows = to_var(as_array("indices", indices)), to_var(as_array("idx_query", idx_query))
     check_shape("indices", points)
@@ -105,7 +121,14 @@ def _origin(name: str, x: SparseTensor, z: PointTensor) -> _Origin:
 
 
 def point_to_voxel(x: SparseTensor, z: PointTensor) -> SparseTensor:
-    """The mean of the points in each cell of `x`, or zeros. Points in no cell are left out."""
+    """The mean of the points of `z` `[P, C]` in each cell of `x`, or zeros: `[N, C]` on its sites.
+
+    Points in no cell are left out.
+
+    >>> x = SparseTensor([0.0, 0.0], [[0, 0, 0], [1, 0, 0]])
+    >>> point_to_voxel(x, jsparse.PointTensor([1.0, 3.0], [[0, 0.25, 0, 0], [0, 0.5, 0, 0]])).values.tolist()
+    [[2.0], [0.0]]
+    """
     origin, index, backend = _origin("point_to_voxel", x, z), x.coords.index, backends.select()
     if z.values is None:
         raise ValueError("point_to_voxel needs points that have values, got a PointTensor(None, indices)")
@@ -124,12 +147,12 @@ def point_to_voxel(x: SparseTensor, z: PointTensor) -> SparseTensor:
 
 
 def voxel_to_point(x: SparseTensor, z: PointTensor, nearest: bool = False) -> PointTensor:
-    """The values of `x` at the points of `z`: trilinear over the corners that exist, or those of the `nearest` one.
+    """`[P, C]`: the values of `x` at the points of `z`, trilinear over the corners that exist, or the `nearest` one's.
 
     A point with no corner gets zeros. Gradients reach the values and the positions.
 
     >>> x = SparseTensor([0.0, 8.0], [[0, 0, 0], [1, 0, 0]])
-    >>> voxel_to_point(x, PointTensor([0.0], np.float32([[0, 0.25, 0, 0]]))).values.tolist()
+    >>> voxel_to_point(x, jsparse.PointTensor(None, [[0, 0.25, 0, 0]])).values.tolist()
     [[2.0]]
     """
     backend = backends.select()

@@ -143,7 +143,6 @@ class CrossAttention(Module):
     Call it with a tensor `[N, channels]` and a Var `[B, L, context_channels]`, which default to `channels`.
     `Attention` explains the other arguments.
 
-    >>> import jittor as jt
     >>> CrossAttention(8, 2, 5)(SparseTensor([[1.0] * 8], [[0, 0, 0]]), jt.ones(1, 7, 5)).values.shape
     [1,8,]
     """

@@ -14,7 +14,11 @@ from jittor import nn
 
 
 class SparseConvBlock(FusedSequential):
-    """Convolution, BatchNorm, ReLU."""
+    """`Conv3d` with these arguments, `BatchNorm` and `ReLU`, as one step: `[N, in_channels]` to `[M, out_channels]`.
+
+    >>> SparseConvBlock(1, 8, 2, stride=2)(SparseTensor([1.0, 2.0, 3.0], [[0, 0, 0], [1, 0, 0], [2, 0, 0]]))
+    SparseTensor(2 sites, 8 channels of float32, stride=(2, 2, 2), batch_size=1)
+    """
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Any, stride: Any = 1, dilation: Any = 1
@@ -25,7 +29,14 @@ class SparseConvBlock(FusedSequential):
 
 
 class SparseConvTransposeBlock(FusedSequential):
-    """Transposed convolution, BatchNorm, ReLU."""
+    """A transposed `Conv3d` with these arguments, `BatchNorm` and `ReLU`: `[M, in_channels]` to `[N, out_channels]`.
+
+    The result is on the finer sites that the input came from.
+
+    >>> coarse = SparseConvBlock(1, 8, 2, stride=2)(SparseTensor([1.0, 2.0, 3.0], [[0, 0, 0], [1, 0, 0], [2, 0, 0]]))
+    >>> SparseConvTransposeBlock(8, 4, 2, stride=2)(coarse)
+    SparseTensor(3 sites, 4 channels of float32, stride=(1, 1, 1), batch_size=1)
+    """
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Any, stride: Any = 1, dilation: Any = 1
@@ -35,7 +46,14 @@ class SparseConvTransposeBlock(FusedSequential):
 
 
 class SparseResBlock(Module):
-    """`relu(main(x) + shortcut(x))`. A strided shortcut runs onto the sites of the main branch."""
+    """`relu(main(x) + shortcut(x))`, from `[N, in_channels]` to `[M, out_channels]`.
+
+    `main` is a `Conv3d` with these arguments and a second at stride 1, each with a `BatchNorm`, and a ReLU between
+    them. If the channels or the stride change, `shortcut` is a 1x1x1 convolution with a norm, onto the sites of `main`.
+
+    >>> SparseResBlock(1, 8, 3)(SparseTensor([1.0, 2.0], [[0, 0, 0], [1, 0, 0]]))
+    SparseTensor(2 sites, 8 channels of float32, stride=(1, 1, 1), batch_size=1)
+    """
 
     def __init__(
         self, in_channels: int, out_channels: int, kernel_size: Any, stride: Any = 1, dilation: Any = 1

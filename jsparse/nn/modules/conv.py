@@ -20,10 +20,7 @@ _FUNCTIONS = {2: conv2d, 3: conv3d, 4: conv4d}
 
 
 class Conv(Module):
-    """Sparse convolution; see `functional.conv3d`. Call it as `conv(x)` or `conv(x, onto=y)`.
-
-    `weight` is `[K, in_channels / groups, out_channels]`, without the K when that is 1.
-    """
+    """Sparse convolution in `ndim` dimensions. `Conv3d` explains it."""
 
     ndim: ClassVar[int]
 
@@ -90,12 +87,49 @@ class Conv(Module):
 
 
 class Conv2d(Conv):
+    """`Conv3d` for a tensor with `ndim=2`, whose sites are `[N, 3]`: batch, x, y.
+
+    >>> Conv2d(1, 8, 2, stride=2)(SparseTensor([1.0, 2.0], [[0, 0, 0], [0, 5, 3]], ndim=2)).indices.tolist()
+    [[0, 0, 0], [0, 4, 2]]
+    """
+
     ndim = 2
 
 
 class Conv3d(Conv):
+    """Sparse convolution, from `[N, in_channels]` to `[M, out_channels]`. docs/concepts.md gives its rules in full.
+
+    Call it as `conv(x)`, or as `conv(x, onto=y)` for the sites of `y`. `weight` is
+    `[K, in_channels / groups, out_channels]` for the K taps of the kernel, without the K when that is 1.
+
+    Args:
+        kernel_size, dilation: the window.
+        stride: at 1, the output has the input's sites. A larger one multiplies the tensor's stride.
+        groups: divides both channel counts.
+        bias: whether there is one, `[out_channels]`.
+        transposed: divides the tensor's stride instead, and gives the sites that the input came from.
+        algorithm: "auto", which follows `jsparse.backend`, or a backend's name.
+        padding: a window's offsets start at `-padding`. By default it is centred, or covers its cell if the kernel
+            equals the stride.
+        sites: of a strided layer: "floor" for the cells that hold an input, or "reach" for the windows that do. The
+            default is "floor" if on every axis the stride is 1 or equals the kernel.
+        generative: the output has every site that the kernel reaches.
+
+    >>> x = SparseTensor([1.0, 2.0, 3.0], [[0, 0, 0], [1, 0, 0], [7, 0, 0]])
+    >>> Conv3d(1, 8, 3)(x)
+    SparseTensor(3 sites, 8 channels of float32, stride=(1, 1, 1), batch_size=1)
+    >>> Conv3d(1, 8, 2, stride=2)(x).indices.tolist()
+    [[0, 0, 0, 0], [0, 6, 0, 0]]
+    """
+
     ndim = 3
 
 
 class Conv4d(Conv):
+    """`Conv3d` for a tensor with `ndim=4`, whose sites are `[N, 5]`: batch, x, y, z and one more, such as time.
+
+    >>> Conv4d(1, 8, (3, 3, 3, 2)).weight.shape
+    [54,1,8,]
+    """
+
     ndim = 4

@@ -91,7 +91,14 @@ def run_layers(
 
 
 class FusedSequential(Module, nn.Sequential):
-    """A `Sequential` that runs each convolution, norm and activation in a row as one step."""
+    """A `Sequential` that runs each convolution, norm and activation in a row as one step.
+
+    It takes Jittor's arguments. `model(x, onto=y)` gives `onto` to the first layer.
+
+    >>> block = FusedSequential(Conv3d(1, 8), BatchNorm(8), ReLU())
+    >>> block(SparseTensor([1.0, 2.0], [[0, 0, 0], [1, 0, 0]])).values.shape
+    [2,8,]
+    """
 
     def execute(self, x: Any, onto: SparseTensor | None = None) -> Any:
         return run_layers(list(self.layers.values()), x, onto)

@@ -9,7 +9,13 @@ import jittor as jt
 
 
 class GlobalPool(Module):
-    """A Var `[B, C]`: the "max", "min", "sum" ("add") or "mean" of each item's rows. An empty item gives zeros."""
+    """A Var `[B, C]` from `[N, C]`, with the `op` of each item's rows: "max", "min", "sum" ("add") or "mean".
+
+    An empty item gives zeros.
+
+    >>> GlobalPool("sum")(SparseTensor([1.0, 3.0, 5.0], [[0, 0, 0, 0], [0, 1, 0, 0], [1, 0, 0, 0]])).tolist()
+    [[4.0], [5.0]]
+    """
 
     def __init__(self, op: str = "max") -> None:
         super().__init__()
@@ -21,10 +27,22 @@ class GlobalPool(Module):
 
 
 class GlobalMaxPool(GlobalPool):
+    """`GlobalPool("max")`: a Var `[B, C]`.
+
+    >>> GlobalMaxPool()(SparseTensor([1.0, 3.0], [[0, 0, 0], [1, 0, 0]])).tolist()
+    [[3.0]]
+    """
+
     def __init__(self) -> None:
         super().__init__("max")
 
 
 class GlobalAvgPool(GlobalPool):
+    """`GlobalPool("mean")`: a Var `[B, C]`.
+
+    >>> GlobalAvgPool()(SparseTensor([1.0, 3.0], [[0, 0, 0], [1, 0, 0]])).tolist()
+    [[2.0]]
+    """
+
     def __init__(self) -> None:
         super().__init__("mean")

@@ -13,7 +13,12 @@ from jittor import nn
 
 
 class Linear(Module, nn.Linear):
-    """`x @ weight.T + bias` on each row of a sparse tensor or an `[N, C]` Var."""
+    """`x @ weight.T + bias` on each row of a tensor or a Var: `[N, in_features]` to `[N, out_features]`.
+
+    >>> layer = Linear(2, 8)
+    >>> layer(SparseTensor([[1.0, 2.0]], [[0, 0, 0]])).values.shape, layer.weight.shape
+    ([1,8,], [8,2,])
+    """
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         self.in_features, self.out_features = count("in_features", in_features), count("out_features", out_features)

@@ -17,9 +17,18 @@ from jittor import init, nn
 
 
 class BatchNorm(Module, nn.BatchNorm):
-    """Normalizes each channel over all rows. The running variance is the biased one, as in Jittor.
+    """Normalizes each channel of `[N, num_features]` over all rows. The running variance is biased, as in Jittor.
 
-    In training under MPI, with `sync`, those are the rows of all ranks, and every rank must call the layer.
+    Args:
+        eps: is added to the variance.
+        momentum: the share of each batch's statistics in `running_mean` and `running_var`.
+        affine: whether a `weight` and a `bias` follow.
+        is_train: the mode at the start. After `eval()` it uses the running statistics.
+        sync: in training under MPI, take the rows of all ranks. Every rank must then call the layer.
+
+    >>> norm = BatchNorm(1, momentum=0.5)
+    >>> print(norm(jt.array([[2.0], [6.0]])).numpy().ravel().round(2), norm.running_mean.numpy())
+    [-1.  1.] [2.]
     """
 
     _frozen = False  # see `freeze`
@@ -59,7 +68,14 @@ class BatchNorm(Module, nn.BatchNorm):
 
 
 class GroupNorm(Module, nn.GroupNorm):
-    """Normalizes each group of channels of each batch item, over all of the item's rows."""
+    """Normalizes each group of channels of each batch item, over all of the item's rows.
+
+    It takes a tensor `[N, num_channels]`, which `num_groups` divides. `eps` is added to the variance, and with `affine`
+    a `weight` and a `bias` follow. `is_train` has no effect.
+
+    >>> print(GroupNorm(1, 2)(SparseTensor([[1.0, 3.0]], [[0, 0, 0]])).values.numpy().round(2))
+    [[-1.  1.]]
+    """
 
     def __init__(
         self, num_groups: int, num_channels: int, eps: float = 1e-5, affine: bool = True, is_train: bool = True
@@ -83,7 +99,14 @@ class GroupNorm(Module, nn.GroupNorm):
 
 
 class InstanceNorm(GroupNorm):
-    """Normalizes each channel of each batch item, over the item's rows. It keeps no running statistics."""
+    """Normalizes each channel of each batch item, over the item's rows. It keeps no running statistics.
+
+    It takes a tensor `[N, num_features]`. `eps` and `affine` are as for `GroupNorm`.
+
+    >>> x = SparseTensor([1.0, 3.0, 50.0, 90.0], [[0, 0, 0, 0], [0, 1, 0, 0], [1, 0, 0, 0], [1, 1, 0, 0]])
+    >>> print(InstanceNorm(1)(x).values.numpy().ravel().round(2))
+    [-1.  1. -1.  1.]
+    """
 
     def __init__(self, num_features: int, eps: float = 1e-5, affine: bool = True) -> None:
         super().__init__(count("num_features", num_features), num_features, eps, affine)
@@ -98,7 +121,13 @@ def _check_width(layer: Any, input: Rows) -> None:
 
 
 class LayerNorm(Module, nn.LayerNorm):
-    """Normalizes each row over its channels."""
+    """Normalizes each row of `[N, normalized_shape]` over its channels.
+
+    `eps` is added to the variance. With `elementwise_affine`, a `weight` and a `bias` follow.
+
+    >>> print(LayerNorm(2)(jt.array([[1.0, 3.0]])).numpy().round(2))
+    [[-1.  1.]]
+    """
 
     def __init__(self, normalized_shape: int, eps: float = 1e-5, elementwise_affine: bool = True) -> None:
         super().__init__(integers("normalized_shape", normalized_shape, 1, 1), eps, elementwise_affine)
@@ -110,7 +139,13 @@ class LayerNorm(Module, nn.LayerNorm):
 
 
 class RMSNorm(Module):
-    """Divides each row by its root mean square."""
+    """Divides each row of `[N, normalized_shape]` by the root of its mean square plus `eps`.
+
+    With `elementwise_affine`, a `weight` follows.
+
+    >>> print(RMSNorm(2)(jt.array([[1.0, 7.0]])).numpy().round(2))
+    [[0.2 1.4]]
+    """
 
     def __init__(self, normalized_shape: int, eps: float = 1e-6, elementwise_affine: bool = True) -> None:
         super().__init__()

@@ -17,7 +17,7 @@ def _check(*arguments: Any) -> None:
 
 
 class _Pool(Module):
-    """See `functional.max_pool3d`. Call it as `pool(x)` or `pool(x, onto=y)`."""
+    """`MaxPool3d` explains the arguments."""
 
     _function: ClassVar[Callable[..., SparseTensor]]
 
@@ -34,6 +34,15 @@ class _Pool(Module):
 
 
 class MaxPool3d(_Pool):
+    """The maximum of the inputs that exist in each window: `[N, C]` to `[M, C]`, in the tensor's own dimension.
+
+    `kernel_size`, `stride`, `dilation`, `padding` and `sites` are as for `Conv3d`, but `stride` defaults to
+    `kernel_size`. Call it as `pool(x)`, or as `pool(x, onto=y)` for the sites of `y`.
+
+    >>> MaxPool3d(2)(SparseTensor([1.0, 3.0, -8.0], [[0, 0, 0], [1, 0, 0], [2, 0, 0]])).values.tolist()
+    [[3.0], [-8.0]]
+    """
+
     _function = pool.max_pool3d
 
 
@@ -49,15 +58,34 @@ class MaxPool(MaxPool3d):
 
 
 class AvgPool3d(_Pool):
+    """As `MaxPool3d`, with the mean of the inputs that exist. Empty cells don't count.
+
+    >>> AvgPool3d(2)(SparseTensor([1.0, 3.0, 8.0], [[0, 0, 0], [1, 0, 0], [2, 0, 0]])).values.tolist()
+    [[2.0], [8.0]]
+    """
+
     _function = pool.avg_pool3d
 
 
 class SumPool3d(_Pool):
+    """As `MaxPool3d`, with the sum.
+
+    >>> SumPool3d(2)(SparseTensor([1.0, 3.0, 8.0], [[0, 0, 0], [1, 0, 0], [2, 0, 0]])).values.tolist()
+    [[4.0], [8.0]]
+    """
+
     _function = pool.sum_pool3d
 
 
 class Upsample(Module):
-    """See `functional.upsample`."""
+    """Gives each finer site the row of the cell that holds it: `[M, C]` to `[N, C]`, at the stride over `scale_factor`.
+
+    The sites are those that the input came from, or with `generative` all those in its cells. `layer(x, onto=y)` takes
+    those of `y`.
+
+    >>> Upsample(2, generative=True)(SparseTensor([5.0], [[0, 0, 0]], stride=2)).values.tolist()
+    [[5.0], [5.0], [5.0], [5.0], [5.0], [5.0], [5.0], [5.0]]
+    """
 
     def __init__(self, scale_factor: Any = 2, generative: bool = False) -> None:
         super().__init__()
