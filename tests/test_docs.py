@@ -1,31 +1,17 @@
-"""The examples in docstrings, the README and docs/ run and give what they show."""
+"""The code in the README and docs/ runs and gives what it shows. test_reference.py has the docstrings."""
 
-import doctest
-import pkgutil
 import re
 import runpy
 import shutil
 import subprocess
-from importlib import import_module
 
-import numpy as np
 import pytest
 from helpers import ROOT, output_of
 
-import jsparse
 import jittor as jt
 
-MODULES = [module.name for module in pkgutil.walk_packages(jsparse.__path__, "jsparse.")]
-WITH_EXAMPLES = [
-    name for name in MODULES if any(test.examples for test in doctest.DocTestFinder().find(import_module(name)))
-]
 PAGES = [page for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))] if "```python" in page.read_text()]
-
-
-@pytest.mark.parametrize("name", WITH_EXAMPLES)
-def test_docstrings(device, name):
-    names = {"jt": jt, "np": np, "SparseTensor": jsparse.SparseTensor}
-    assert doctest.testmod(import_module(name), extraglobs=names).failed == 0
+PAGES.remove(ROOT / "docs/extending.md")  # its blocks are files, for test_the_recipe_for_an_operation
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -67,7 +53,7 @@ def test_the_recipe_for_an_operation(tmp_path):
     for name in ("csrc", "jsparse", "tests"):
         shutil.copytree(ROOT / name, tmp_path / name)
     pattern = r"`([\w/]+/\w*cube\w*\.\w+)`.*?```\w+\n(.*?)```"
-    files = re.findall(pattern, (ROOT / "CONTRIBUTING.md").read_text(), re.DOTALL)
+    files = re.findall(pattern, (ROOT / "docs/extending.md").read_text(), re.DOTALL)
     for name, text in files:
         (tmp_path / name).write_text(text)
     assert len(files) == 3 and " passed" in output_of("-m", "pytest", "-q", files[-1][0], cwd=tmp_path)
