@@ -7,13 +7,16 @@ CXX_SOURCES := $(HEADERS) $(wildcard csrc/*/*.cpp benchmarks/*.cu* tests/*/*.cpp
 CXX_SOURCES += $(wildcard examples/deploy/*.cpp examples/deploy/*.h)
 KERNEL_TESTS := $(basename $(notdir $(wildcard tests/kernels/*.cpp)))
 
-.PHONY: demo test lint format sanitize cuda-check cuda-sanitize
+.PHONY: demo test docs tools lint format sanitize cuda-check cuda-sanitize
 
 demo: .venv/installed
 	$(BIN)/python examples/MinkNet/classification_model40.py --demo
 
 test: .venv/test-tools
 	$(BIN)/python -m pytest $(ARGS)
+
+docs: .venv/docs-tools
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build
 
 lint: .venv/lint-tools
 	$(BIN)/ruff check .
@@ -77,3 +80,8 @@ $(BIN)/pip:
 .venv/%-tools: .venv/installed
 	$(BIN)/pip install --quiet --editable ".[$*]"
 	@touch $@
+
+# All of those in one go, since each install compiles the host module again.
+tools: | $(BIN)/pip
+	$(BIN)/pip install --quiet --editable ".[examples,test,lint,docs]"
+	@touch .venv/installed .venv/test-tools .venv/lint-tools .venv/docs-tools
