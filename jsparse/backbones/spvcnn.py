@@ -20,7 +20,7 @@ class SPVCNN(SparseResUNet42):
     It takes a `PointTensor`, or a `SparseTensor` whose sites serve as the points, and returns `[N, out_channels]` in a
     tensor of the same kind. `dropout` is the rate on the voxels after the two middle meetings.
 
-    >>> points = jsparse.PointTensor([1.0, 2.0], [[0, 0.25, 0, 0], [0, 1.5, 0, 0]])
+    >>> points = jsparse.PointTensor([1.0, 2.0], np.float32([[0, 0.25, 0, 0], [0, 1.5, 0, 0]]))
     >>> SPVCNN(in_channels=1, width_multiplier=0.25)(points)
     PointTensor(2 points, 24 channels of float32)
     """

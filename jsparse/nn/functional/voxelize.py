@@ -29,7 +29,7 @@ def spvoxelize(values: Any, idx_query: Any, counts: Any) -> jt.Var:
 
     `idx_query` `[P]` has each row's voxel. Rows of voxels out of range are left out.
 
-    >>> print(spvoxelize([[1.0], [3.0], [8.0]], [0, 0, 1], [2, 1]).numpy().ravel().round(3))
+    >>> print(spvoxelize([[1.0], [3.0], [8.0]], np.int32([0, 0, 1]), np.int32([2, 1])).numpy().ravel().round(3))
     [2. 8.]
     """
     values, counts = (
@@ -49,7 +49,7 @@ def spdevoxelize(values: Any, idx_query: Any, weights: Any) -> jt.Var:
 
     Rows out of range count as zeros.
 
-    >>> spdevoxelize([[4.0], [8.0]], [[0, 1] + [-1] * 6], [[0.75, 0.25] + [0.0] * 6]).tolist()
+    >>> spdevoxelize([[4.0], [8.0]], np.int32([[0, 1] + [-1] * 6]), [[0.75, 0.25] + [0.0] * 6]).tolist()
     [[5.0]]
     """
     values = checks.features("spdevoxelize", to_var(as_array("values", values)))
@@ -66,7 +66,8 @@ def calc_ti_weights(indices: Any, idx_query: Any, scale: Any = 1) -> jt.Var:
     `idx_query` `[8, P]` has the rows of their corners, with z running fastest. Missing ones, at -1, get 0, and the rest
     sum to 1.
 
-    >>> print(calc_ti_weights(np.float32([[0, 0, 0, 0.25]]), [[0], [1]] + [[-1]] * 6).numpy().ravel().round(2))
+    >>> corners = np.int32([[0], [1]] + [[-1]] * 6)
+    >>> print(calc_ti_weights(np.float32([[0, 0, 0, 0.25]]), corners).numpy().ravel().round(2))
     [0.75 0.25 0.   0.   0.   0.   0.   0.  ]
     """
     points, rows = to_var(as_array("indices", indices)), to_var(as_array("idx_query", idx_query))
@@ -126,7 +127,8 @@ def point_to_voxel(x: SparseTensor, z: PointTensor) -> SparseTensor:
     Points in no cell are left out.
 
     >>> x = SparseTensor([0.0, 0.0], [[0, 0, 0], [1, 0, 0]])
-    >>> point_to_voxel(x, jsparse.PointTensor([1.0, 3.0], [[0, 0.25, 0, 0], [0, 0.5, 0, 0]])).values.tolist()
+    >>> z = jsparse.PointTensor([1.0, 3.0], np.float32([[0, 0.25, 0, 0], [0, 0.5, 0, 0]]))
+    >>> point_to_voxel(x, z).values.tolist()
     [[2.0], [0.0]]
     """
     origin, index, backend = _origin("point_to_voxel", x, z), x.coords.index, backends.select()
@@ -152,7 +154,7 @@ def voxel_to_point(x: SparseTensor, z: PointTensor, nearest: bool = False) -> Po
     A point with no corner gets zeros. Gradients reach the values and the positions.
 
     >>> x = SparseTensor([0.0, 8.0], [[0, 0, 0], [1, 0, 0]])
-    >>> voxel_to_point(x, jsparse.PointTensor(None, [[0, 0.25, 0, 0]])).values.tolist()
+    >>> voxel_to_point(x, jsparse.PointTensor(None, np.float32([[0, 0.25, 0, 0]]))).values.tolist()
     [[2.0]]
     """
     backend = backends.select()
