@@ -52,6 +52,7 @@ nav:
       - training.md
       - porting.md
       - deploy.md
+      - int8.md
       - faster.md
       - extending.md
   - Details:

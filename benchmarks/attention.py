@@ -1,6 +1,6 @@
 """Times attention, wide linear layers and the point transformers, and what checkpointing saves.
 
-    JSPARSE_DATA=DIR python benchmarks/attention.py [attention linear networks]
+    JSPARSE_DATA=DIR python benchmarks/attention.py [attention linear networks] [--peer-python PATH]
 
 Attention is in patches of 1,024 rows of `sweep`, along a cached Hilbert curve. Each cell is forward, and then forward
 with gradients. On the CPU there are fewer rows, and the share is of the rate of NumPy's SGEMM.
@@ -10,11 +10,13 @@ from __future__ import annotations
 
 import argparse
 import statistics
+import tempfile
 from collections.abc import Callable
 from functools import partial
 
 import numpy as np
 import reference
+import torch_peer
 import workloads
 from cases import CLASSES, noise
 from compiled import fresh_tensors, in_turns, seconds
@@ -113,16 +115,34 @@ def network(kind: Callable[[], nn.Module], x: Callable[[], SparseTensor]) -> Non
     print(f"{type(model.body).__name__}, training: {times}", flush=True)
 
 
-def networks() -> None:
+def peer(x: SparseTensor, args: argparse.Namespace) -> None:
+    """Its first codes are Morton's, which tell a site's parents. The others need only sort as the curves do."""
+    indices, bits = x.indices.numpy(), np.arange(16)
+    morton = ((indices[:, 1:, None] >> bits & 1) << 3 * bits + np.arange(3)[:, None]).sum((1, 2))
+    ranks = [np.argsort(jsparse.serialize(x, order).numpy()) << 12 for order in ("z-trans", "hilbert", "hilbert-trans")]
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(f"{folder}/scene.npz", values=fetch(x.values), indices=indices, codes=np.stack([morton, *ranks]))
+        printed = torch_peer.times("transformer_peer.py", [f"{folder}/scene.npz"], args)
+    torch_peer.check_size(printed, Segmenter(PointTransformerV3(), False).state_dict())
+    for mode, ms in zip(("inference", "training"), printed[1:]):
+        print(f"PointTransformerV3 in PyTorch, {mode}: {ms:.2f} ms", flush=True)
+
+
+def networks(args: argparse.Namespace) -> None:
+    x = fresh_tensors("sweep" if jt.has_cuda else "nuscenes")
+    peer(x(), args)
     for kind in (PointTransformerV3, LitePT):
-        network(kind, fresh_tensors("sweep" if jt.has_cuda else "nuscenes"))
+        network(kind, x)
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (attention, linear, networks)}
+    parts = {"attention": attention, "linear": linear, "networks": lambda: networks(args)}
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("parts", nargs="*", default=list(parts), help="default: all")
-    chosen = parser.parse_args().parts
+    parser.set_defaults(device="cuda" if jt.has_cuda else "cpu")
+    torch_peer.add_arguments(parser)
+    args: argparse.Namespace = parser.parse_args()
+    chosen = args.parts
     if unknown := set(chosen) - set(parts):
         parser.error(f"choose from {', '.join(parts)}, got {unknown.pop()}")
     jt.flags.use_cuda = int(jt.has_cuda)

@@ -29,10 +29,14 @@ class Case(NamedTuple):
     dtype: str = "float32"  # on a GPU this means TF32
     channels: int = 0
     kernel: int = 3
+    network: str = ""  # the backbone; or "own", the same U-Net as users write it; or SECOND's "encoder"
+    compiled: bool = False
 
     def __str__(self) -> str:
         shape = f" C={self.channels} k{self.kernel}" if self.kind == "layer" else ""
-        return f"{self.kind} {self.workload}{shape} {self.dtype} {self.mode}"
+        return (
+            f"{'compiled ' * self.compiled}{self.network or self.kind} {self.workload}{shape} {self.dtype} {self.mode}"
+        )
 
 
 def gpu_cases(suite: str) -> Iterator[Case]:
@@ -49,6 +53,15 @@ def gpu_cases(suite: str) -> Iterator[Case]:
         for mode, name in product(both, (*workloads.NAMES, "nuscenes")):
             yield Case("unet", name, mode, "float16")
         yield from (Case("unet", "sweeps4", mode) for mode in both)
+        yield from (Case("unet", name, mode, "float16", network="own") for mode, name in product(both, workloads.NAMES))
+        yield Case("unet", "front", "forward", "float16", network="encoder")
+    if suite == "compiled":
+        yield from (case._replace(compiled=True) for case in gpu_cases("unet"))
+    if suite == "cards":
+        for name in ("sweeps4", "rooms4"):
+            yield from (Case("layer", name, "forward", "float16", channels) for channels in (64, 128, 256))
+            yield from (Case("layer", name, "train", "float16", channels) for channels in (128, 256))
+            yield from (Case("unet", name, mode, "float16") for mode in both)
     if suite == "light":
         yield from (Case("light", "sweeps4", *pair, 128) for pair in product(LIGHT_LAYERS, ("float16", "float32")))
     if suite == "scale":
@@ -67,6 +80,10 @@ def cpu_cases(suite: str) -> Iterator[Case]:
                 yield Case("layer", name, mode, "float32", channels)
     if suite == "unet":
         yield from (Case("unet", "sweep", mode) for mode in ("forward", "train"))
+        yield Case("unet", "sweep", "forward", network="own")
+        yield Case("unet", "front", "forward", network="encoder")
+    if suite == "compiled":
+        yield from (case._replace(compiled=True) for case in cpu_cases("unet"))
     if suite == "scale":
         yield from (Case("unet", name, "forward") for name in ("sweep", "sweepx10"))
         yield Case("threads", "sweep", "forward")

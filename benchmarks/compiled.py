@@ -24,9 +24,9 @@ from cases import CLASSES, noise
 from measure import fetch, finish, on_device
 from plain_unet import PlainUNet
 from second_encoder import second_encoder
+from whole_networks import MAX_ROWS, Segmenter, calibrated, values_of
 
 import jsparse
-import jsparse.nn as spnn
 import jsparse.nn.functional as F
 from jsparse import SparseTensor, optim
 from jsparse.backbones import SparseResUNet42
@@ -36,16 +36,7 @@ import jittor as jt
 from jittor import nn
 
 BODIES = {"backbone": SparseResUNet42, "user's": PlainUNet}
-MAX_ROWS = 500_000
 HOST_ROWS = 64  # of the workload "host", which is so small that the kernels hardly count
-
-
-class Segmenter(nn.Module):
-    def __init__(self, body: nn.Module) -> None:
-        self.body, self.head = body, spnn.Linear(96, CLASSES)
-
-    def execute(self, x: SparseTensor) -> jt.Var:
-        return self.head(self.body(x)[-1]).values
 
 
 def seconds(run: Callable[[], object]) -> float:
@@ -126,20 +117,6 @@ def train(label: str, model: nn.Module, x: Callable[[], SparseTensor], rounds: i
     times = in_turns({"eager": training(model), "compiled": training(jsparse.compile(model, strict=True))}, rounds)
     first, later = map(seconds, [training(jsparse.compile(model, strict=True))] * 2)
     print(f"{label}, training: {times}. A first step takes {first - later:.2f} s more", flush=True)
-
-
-def calibrated(model: nn.Module, x: Callable[[], SparseTensor]) -> nn.Module:
-    """With the statistics that norms start with, a chain without residuals would fade below the range of float16."""
-    for layer in model.modules():
-        if isinstance(layer, spnn.BatchNorm):
-            layer.momentum = 1.0
-    with jt.no_grad():
-        model(x())
-    return model
-
-
-def values_of(result: SparseTensor | jt.Var) -> jt.Var:
-    return result.values if isinstance(result, SparseTensor) else result
 
 
 def fresh_tensors(workload: str) -> Callable[[], SparseTensor]:

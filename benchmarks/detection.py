@@ -1,6 +1,6 @@
 """Times dense layers, NMS, and the CenterPoint of examples/detection on KITTI's frames.
 
-JSPARSE_DATA=DIR python benchmarks/detection.py
+JSPARSE_DATA=DIR python benchmarks/detection.py [--peer-python PATH]
 """
 
 from __future__ import annotations
@@ -9,12 +9,14 @@ import argparse
 import os
 import re
 import runpy
+import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from typing import Any, Callable
 
 import numpy as np
+import torch_peer
 from cases import median_ms
 from measure import finish, on_device
 
@@ -56,7 +58,18 @@ def nms_cases() -> Iterator[Case]:
     yield f"nms of {NMS_BOXES} cars", lambda: detection.nms(boxes, scores, 0.1), 1
 
 
-def detector_cases(root: Path) -> Iterator[Case]:
+def peer(network: nn.Module, points: jt.Var, wanted: detection.HeatTargets, args: argparse.Namespace) -> list[float]:
+    """The ms of its training step, if it runs."""
+    x = network.voxels(points, TRAINING_BATCH)
+    arrays = {name: var.numpy() for name, var in {**wanted._asdict(), "values": x.values, "indices": x.indices}.items()}
+    with tempfile.TemporaryDirectory() as folder:
+        np.savez(f"{folder}/batch.npz", bounds=x.bounds, **arrays)
+        printed = torch_peer.times("detection_peer.py", [f"{folder}/batch.npz"], args)
+    torch_peer.check_size(printed, network.state_dict())
+    return printed[1:]
+
+
+def detector_cases(root: Path, args: argparse.Namespace) -> Iterator[Case]:
     """The weights are random, and every candidate takes part in NMS."""
     example, frames = runpy.run_path(str(EXAMPLE)), detection.KITTI(root)
     network = example["CenterPoint"](len(frames.classes), 0.05, LIMITS)
@@ -79,14 +92,17 @@ def detector_cases(root: Path) -> Iterator[Case]:
     name = f"CenterPoint, a training step on {TRAINING_BATCH} frames"
     yield name, partial(step, network), 1
     yield f"{name}, compiled", partial(step, jsparse.compile(network, strict=True)), 1
+    if re.search(args.only, name := f"{name}, in PyTorch"):
+        for ms in peer(network, rows, network.maps.targets(**batch), args):
+            print(f"{name}{'' if args.device == 'cuda' else ', forward only'}: {ms:.3f} ms", flush=True)
 
 
-def cases(on_gpu: bool) -> Iterator[Case]:
-    yield from dense_cases(*((4, "float16") if on_gpu else (1, "float32")))
+def cases(args: argparse.Namespace) -> Iterator[Case]:
+    yield from dense_cases(*((4, "float16") if args.device == "cuda" else (1, "float32")))
     yield from nms_cases()
     if "JSPARSE_DATA" not in os.environ:
         raise SystemExit("For CenterPoint, set JSPARSE_DATA to the folder that holds kitti_object/.")
-    yield from detector_cases(Path(os.environ["JSPARSE_DATA"], "kitti_object"))
+    yield from detector_cases(Path(os.environ["JSPARSE_DATA"], "kitti_object"), args)
 
 
 def time_ms(run: Callable[[], Any]) -> float:
@@ -101,10 +117,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--device", choices=("cuda", "cpu"), default="cuda" if jt.has_cuda else "cpu")
     parser.add_argument("--only", default="", metavar="REGEX", help="run the cases whose name matches")
+    torch_peer.add_arguments(parser)
     args = parser.parse_args()
     jt.flags.use_cuda = on_gpu = args.device == "cuda"
     with jsparse.autocast("float16" if on_gpu else None):
-        for name, run, parts in cases(on_gpu):
+        for name, run, parts in cases(args):
             if re.search(args.only, name):
                 print(f"{name}: {time_ms(run) / parts:.3f} ms", flush=True)
 

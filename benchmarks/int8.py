@@ -13,8 +13,9 @@ import statistics
 from collections.abc import Callable
 
 import numpy as np
-from compiled import Segmenter, calibrated, fresh_tensors, seconds, values_of
+from compiled import fresh_tensors, seconds
 from measure import fetch
+from whole_networks import Segmenter, calibrated, values_of
 
 import jsparse
 import jsparse.nn as spnn

@@ -11,6 +11,9 @@ import numpy as np
 import reference
 import workloads
 from cases import CLASSES, LAYER_CALLS, REPEATS, Case, median_ms, noise
+from plain_unet import PlainUNet
+from second_encoder import second_encoder
+from whole_networks import MAX_ROWS, Segmenter, calibrated, values_of
 
 import jsparse
 import jsparse.nn as spnn
@@ -103,7 +106,7 @@ def _useful_flop(model: jt.Module, x: SparseTensor) -> int:
     def count(conv: spnn.Conv3d, args: tuple[SparseTensor], y: SparseTensor, *_: Any) -> None:
         nonlocal total
         fine, coarse = (y, args[0]) if conv.transposed else (args[0], y)
-        table = fine.coords.kernel_map(conv.kernel_size, conv.stride, onto=coarse.coords).table
+        table = fine.coords.kernel_map(conv.kernel_size, conv.stride, padding=conv.padding, onto=coarse.coords).table
         total += 2 * int((table.numpy() >= 0).sum()) * conv.in_channels * conv.out_channels
 
     layers = [module for module in model.modules() if isinstance(module, spnn.Conv3d)]
@@ -128,21 +131,29 @@ def _pool_bytes() -> int:
 def unet(case: Case) -> Result:
     jt.set_global_seed(0)
     sites, training = workloads.load(case.workload), case.mode == "train"
-    model, head = SparseResUNet42(), spnn.Linear(96, CLASSES)
     values, indices = on_device(noise(len(sites), 4)).stop_grad(), on_device(sites)
     labels = on_device((sites[:, 1] // 8 % CLASSES).astype(np.int32))
 
-    def logits() -> jt.Var:
-        return head(model(SparseTensor(values, indices))[-1]).values
+    def x() -> SparseTensor:
+        return SparseTensor(values, indices, bounds=workloads.FRONT_BOUNDS if case.workload == "front" else None)
 
-    def checked() -> np.ndarray:
+    if case.network == "encoder":
+        eager = calibrated(second_encoder(), x)
+    else:
+        eager = Segmenter(PlainUNet() if case.network == "own" else SparseResUNet42())
+    model = jsparse.compile(eager, True, MAX_ROWS) if case.compiled else eager
+
+    def logits(network: jt.Module = model) -> jt.Var:
+        return values_of(network(x()))
+
+    def checked(network: jt.Module) -> np.ndarray:
         if not training:
-            return fetch(logits())
-        return fetch(jt.grad(F.cross_entropy(logits(), labels) * 1024, model.decoders[3].fuse[1].main[3].weight, False))
+            return fetch(logits(network))
+        last = [weight for weight in eager.parameters() if weight.ndim == 3][-1]
+        return fetch(jt.grad(F.cross_entropy(logits(network), labels) * 1024, last, False))
 
     if training:
-        optimizer = optim.SGD(model.parameters() + head.parameters(), 0.01, momentum=0.9)
-        scaler = optim.LossScaler()
+        optimizer, scaler = optim.SGD(eager.parameters(), 0.01, momentum=0.9), optim.LossScaler()
     else:
         model.eval()
 
@@ -157,10 +168,11 @@ def unet(case: Case) -> Result:
 
     with jt.flag_scope(no_grad=not training):
         with jsparse.precision("highest"):
-            wanted = checked()
+            wanted = checked(eager)
         with jsparse.autocast(case.dtype):
-            result = {"error": reference.check(str(case), checked(), wanted, 5e-2 if training else 5e-3)}
-            result["flop"] = (3 if training else 1) * _useful_flop(model, SparseTensor(values, indices))
+            result = {"flop": float((3 if training else 1) * _useful_flop(eager, x()))}
+            for _ in range(3 if case.compiled else 1):  # the last replays a CUDA graph
+                result["error"] = reference.check(str(case), checked(model), wanted, 5e-2 if training else 5e-3)
             finish()
             jt.gc()
             graph.take_peak_bytes()

@@ -7,19 +7,13 @@ from __future__ import annotations
 
 import json
 import sys
-from importlib import import_module
 from typing import Any
 
 import torch
 import workloads
 from cases import CLASSES, LAYER_CALLS, Case, median_ms, noise
+from peer_layers import DEVICE, PACKAGE, Residual, finish, spconv, unit
 from torch import nn
-
-PACKAGE, DEVICE = sys.argv[1:3]
-spconv: Any = import_module(f"{PACKAGE}.pytorch")
-import_module(f"{PACKAGE}.constants").SPCONV_ALLOW_TF32 = True  # type: ignore[attr-defined]
-torch.backends.cuda.matmul.allow_tf32 = True
-finish = torch.cuda.synchronize if DEVICE == "cuda" else lambda: None
 
 
 class Scene:
@@ -27,6 +21,7 @@ class Scene:
         sites = workloads.load(workload)
         self.indices = torch.from_numpy(sites).to(DEVICE)
         self.shape, self.items = ((sites.max(0)[1:] // 16 + 1) * 16).tolist(), int(sites[:, 0].max()) + 1
+        self.shape = list(workloads.FRONT_BOUNDS) if workload == "front" else self.shape
 
     def features(self, channels: int, dtype: torch.dtype, start: int = 0) -> torch.Tensor:
         return torch.from_numpy(noise(len(self.indices), channels, start=start)).to(DEVICE).to(dtype)
@@ -57,24 +52,6 @@ def layer(case: Case, options: dict[str, Any]) -> dict[str, float]:
                 torch.autograd.grad(y, [x, conv.weight], dy)
 
         return {"ms": median_ms(run, finish, LAYER_CALLS if DEVICE == "cuda" else 1)}
-
-
-def unit(conv: Any, relu: bool = True) -> Any:
-    return spconv.SparseSequential(conv, nn.BatchNorm1d(conv.out_channels), *[nn.ReLU(True)] * relu)
-
-
-class Residual(spconv.SparseModule):
-    def __init__(self, before: int, after: int, level: int, options: dict[str, Any]) -> None:
-        super().__init__()
-        self.first = unit(spconv.SubMConv3d(before, after, 3, indice_key=f"level{level}", **options))
-        self.second = unit(spconv.SubMConv3d(after, after, 3, indice_key=f"level{level}", **options), relu=False)
-        self.shortcut = nn.Identity()
-        if before != after:
-            self.shortcut = nn.Sequential(nn.Linear(before, after, bias=False), nn.BatchNorm1d(after))
-
-    def forward(self, x: Any) -> Any:
-        y = self.second(self.first(x))
-        return y.replace_feature(torch.relu(y.features + self.shortcut(x.features)))
 
 
 class UNet(nn.Module):
@@ -108,10 +85,23 @@ class UNet(nn.Module):
         return self.head(x.features)
 
 
+def encoder(options: dict[str, Any]) -> nn.Module:
+    """SECOND's, as in second_encoder.py."""
+    options, widths, paddings = {**options, "bias": False}, (4, 16, 32, 64, 64), (None, 1, 1, (0, 1, 1))
+    layers = []
+    for level, (before, after, padding) in enumerate(zip(widths, widths[1:], paddings)):
+        layers += [spconv.SparseConv3d(before, after, 3, 2, padding, **options)] if level else []
+        for size in (after if level else before, after):
+            layers.append(spconv.SubMConv3d(size, after, 3, indice_key=f"level{level}", **options))
+    layers.append(spconv.SparseConv3d(widths[-1], 128, (3, 1, 1), (2, 1, 1), **options))
+    return spconv.SparseSequential(*map(unit, layers))
+
+
 def unet(case: Case, options: dict[str, Any]) -> dict[str, float]:
     scene, training, half = Scene(case.workload), case.mode == "train", case.dtype == "float16"
     dtype = torch.float16 if half and not training else torch.float32
-    model, x = UNet(options).to(DEVICE, dtype).train(training), scene.features(4, dtype)
+    network = encoder if case.network == "encoder" else UNet
+    model, x = network(options).to(DEVICE, dtype).train(training), scene.features(4, dtype)
     optimizer, labels = (
         torch.optim.SGD(model.parameters(), 0.01, momentum=0.9),
         scene.indices[:, 1].long() // 8 % CLASSES,
@@ -137,6 +127,7 @@ def unet(case: Case, options: dict[str, Any]) -> dict[str, float]:
 
 
 def main() -> None:
+    known: dict[Case, dict[str, float]] = {}
     for case in (Case(*fields) for fields in json.load(sys.stdin)):
         measure = {"layer": layer, "map": layer, "unet": unet}.get(case.kind)
         unsupported = case.kernel % 2 == 0 or (case.dtype == "bfloat16" and PACKAGE == "spconv")
@@ -146,8 +137,10 @@ def main() -> None:
         settings = (
             [{"fp32_accum": wide} for wide in (True, False)] if (PACKAGE, case.dtype) == ("spconv", "float16") else [{}]
         )
-        best = min((measure(case, options) for options in settings), key=lambda result: result["ms"])
-        print(json.dumps({"case": str(case), **best}), flush=True)
+        same = case._replace(compiled=False, network="" if case.network == "own" else case.network)
+        if same not in known:
+            known[same] = min((measure(same, options) for options in settings), key=lambda result: result["ms"])
+        print(json.dumps({"case": str(case), **known[same]}), flush=True)
 
 
 if __name__ == "__main__":

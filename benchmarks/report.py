@@ -31,7 +31,7 @@ def rivals(row: Row) -> dict[str, float]:
 
 
 def line(row: Row) -> str:
-    text = f"{row['case']:<44}{row['ms']:>10.3f} ms"
+    text = f"{row['case']:<48}{row['ms']:>10.3f} ms"
     if "share" in row:
         text += f"  {100 * row['share']:3.0f}% of ceiling"
     for name, result in {"": row, **row.get("peers", {})}.items():

@@ -23,7 +23,7 @@ import report
 
 import jittor as jt
 
-SUITES = ("layers", "unet", "shapes", "light", "scale", "others")
+SUITES = ("layers", "unet", "compiled", "cards", "shapes", "light", "scale", "others")
 PEERS = ("spconv", "spconv_triton")
 
 
@@ -32,6 +32,7 @@ def parse_arguments() -> argparse.Namespace:
     add = parser.add_argument
     add("suites", nargs="*", metavar="SUITE", help=f"any of {', '.join(SUITES)}; all by default")
     add("--device", choices=("cuda", "cpu"), default="cuda" if jt.has_cuda else "cpu")
+    add("--tier", choices=("75", "80"), help="run the kernels of older cards, as for the suite cards")
     add("--only", default="", metavar="REGEX", help="run the cases whose name matches")
     add("--peer-python", default=sys.executable, metavar="PATH", help="the Python in which the peers are installed")
     add("--peer-path", metavar="DIR", help="the peers' PYTHONPATH")
@@ -67,12 +68,16 @@ def sgemm() -> dict[str, Any]:
 
 
 def time_peer(package: str, chosen: list[cases.Case], args: argparse.Namespace) -> dict[str, Any]:
-    environment = {**os.environ, "PYTHONPATH": args.peer_path or os.environ.get("PYTHONPATH", "")}
+    environment = {
+        **os.environ,
+        "PEER_PACKAGE": package,
+        "PYTHONPATH": args.peer_path or os.environ.get("PYTHONPATH", ""),
+    }
     probe = f"import importlib.util, sys; sys.exit(not importlib.util.find_spec({package!r}))"
     if not chosen or subprocess.run([args.peer_python, "-c", probe], env=environment).returncode:
         return {}
     print(f"Timing {package}", flush=True)
-    command = [args.peer_python, str(Path(__file__).with_name("peer.py")), package, args.device]
+    command = [args.peer_python, str(Path(__file__).with_name("peer.py")), args.device]
     peer = subprocess.run(command, env=environment, input=json.dumps(chosen), stdout=subprocess.PIPE, text=True)
     if peer.returncode:
         print(f"{package} stopped with status {peer.returncode}; its later cases are missing.", file=sys.stderr)
@@ -92,8 +97,9 @@ def time_case(case: cases.Case, peers: dict[str, Any], machine: str) -> report.R
             row.get("bytes", 0) / recorded.BYTES_PER_SECOND,
         )
         row["share"] = 1000 * floor / row["ms"]
-    if "H100" in machine and str(case) in recorded.BEST_PEER_MS:
-        row["recorded_ms"] = recorded.BEST_PEER_MS[str(case)]
+    plain = str(case._replace(network="", compiled=False))
+    if "H100" in machine and plain in recorded.BEST_PEER_MS:
+        row["recorded_ms"] = recorded.BEST_PEER_MS[plain]
     return row
 
 
@@ -103,7 +109,10 @@ def main() -> None:
     every = dict.fromkeys(case for suite in args.suites or SUITES for case in listed(suite))
     chosen = [case for case in every if re.search(args.only, str(case))]
     shared = [case for case in chosen if re.search(args.peer_only, str(case))]
-    machine = machine_name(args.device)
+    machine, stem = machine_name(args.device), args.device
+    if args.tier:
+        os.environ["JSPARSE_CUDA_TIER"] = args.tier
+        machine, stem = f"{machine}, with the kernels for sm_{args.tier}", f"{stem}_sm_{args.tier}"
     print(machine, flush=True)
     if args.device == "cpu" and "OPENBLAS_CORETYPE" in os.environ:
         print("OPENBLAS_CORETYPE is set, and may hold SGEMM back: unset it for a true ceiling.", file=sys.stderr)
@@ -118,12 +127,12 @@ def main() -> None:
             print(report.line(rounds[case][-1]), flush=True)
             rows = [report.median(results) for results in rounds.values()]
             text = json.dumps({"machine": machine, "results": rows}, indent=1)
-            (args.output / f"{args.device}.json").write_text(text)
+            (args.output / f"{stem}.json").write_text(text)
     if args.rounds > 1:
         print(f"Medians of {args.rounds} rounds:", *map(report.line, rows), sep="\n")
     print(*report.column_means(rows), sep="\n")
     if find_spec("matplotlib") and any(map(report.rivals, rows)):
-        report.chart(rows, f"JSparse on {machine}", args.output / f"{args.device}.png")
+        report.chart(rows, f"JSparse on {machine}", args.output / f"{stem}.png")
 
 
 if __name__ == "__main__":

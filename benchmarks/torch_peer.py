@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import argparse
 import os
+import re
 import subprocess
 import sys
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -22,4 +25,11 @@ def times(script: str, arguments: list[str], args: argparse.Namespace) -> list[f
     peer = subprocess.run(command, env=environment, capture_output=True, text=True)
     if peer.returncode:
         print(f"No PyTorch peer: {peer.stderr.strip().rpartition(os.linesep)[2]}", file=sys.stderr)
-    return [float(line) for line in peer.stdout.splitlines()]
+    return list(map(float, re.findall(r"(?m)^[\d.e+-]+$", peer.stdout)))  # spconv prints lines of its own
+
+
+def check_size(printed: list[float], state: Mapping[str, Any]) -> None:
+    """A whole network's peer first prints its number of parameters, which must be that of our `state` dict."""
+    ours = sum(var.numel() for name, var in state.items() if "running_" not in name and var.dtype.is_float())
+    if printed and printed[0] != ours:
+        raise SystemExit(f"the peer has {printed[0]:.0f} parameters, and our network {ours}")

@@ -9,25 +9,17 @@ from __future__ import annotations
 import itertools
 import sys
 from collections.abc import Iterator
-from contextlib import redirect_stdout
-from importlib import import_module
 from typing import Any
 
 import numpy as np
 import torch
 from cases import CLASSES, median_ms
+from peer_layers import DEVICE, spconv, unit
 from torch import Tensor, nn
 
-DEVICE, AMP = sys.argv[1], bool(int(sys.argv[3]))
+AMP = bool(int(sys.argv[3]))
 LEVELS, CHANNELS = 7, 32
 COARSEST = 2 ** (LEVELS - 1)
-spconv: Any = import_module("spconv.pytorch")
-import_module("spconv.constants").SPCONV_ALLOW_TF32 = True  # type: ignore[attr-defined]
-torch.backends.cuda.matmul.allow_tf32 = True
-
-
-def unit(conv: Any, relu: bool = True) -> Any:
-    return spconv.SparseSequential(conv, nn.BatchNorm1d(conv.out_channels), *[nn.ReLU(True)] * relu)
 
 
 def submanifold(before: int, after: int, depth: int) -> Any:
@@ -192,6 +184,5 @@ def figures() -> Iterator[float]:
 
 
 if __name__ == "__main__":
-    with redirect_stdout(sys.stderr):  # spconv prints its notes
-        for figure in figures():
-            print(figure, file=sys.__stdout__, flush=True)
+    for figure in figures():
+        print(figure, flush=True)

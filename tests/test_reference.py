@@ -18,16 +18,6 @@ import jittor as jt
 REFERENCE = runpy.run_path(str(ROOT / "docs/python_reference.py"))
 PACKAGES = REFERENCE["PACKAGES"]
 
-# Names that are let off. Each test fails for one that no longer needs to be.
-WITHOUT_EXAMPLES = {"jsparse.autocast", "jsparse.backend", "jsparse.precision", "jsparse.distributed.alone"}
-WITHOUT_EXAMPLES |= {"jsparse.deploy.Model", "jsparse.deploy.Result"}
-WITH_UNEXPLAINED_ARGUMENTS = {
-    "jsparse.backend",
-    "jsparse.precision",
-    "jsparse.make_ntuple",
-    "jsparse.utils.make_ntuple",
-}
-
 
 def public_names(name):
     """The functions and classes of a package, as Python sees them."""
@@ -58,7 +48,7 @@ def examples(target):
 def test_every_public_name_has_an_example_that_shows_a_result():
     shown = {name for name, target in PUBLIC.items() for example in examples(target) if example.want}
     skipped = {name for name, target in PUBLIC.items() for one in examples(target) if doctest.SKIP in one.options}
-    assert PUBLIC.keys() - (shown - skipped) == WITHOUT_EXAMPLES
+    assert not PUBLIC.keys() - (shown - skipped)
 
 
 def unexplained_arguments(path):
@@ -72,7 +62,7 @@ def unexplained_arguments(path):
 
 def test_every_public_name_explains_its_arguments():
     lacking = {path: names for path in PUBLIC if (names := unexplained_arguments(path))}
-    assert lacking.keys() == WITH_UNEXPLAINED_ARGUMENTS, lacking
+    assert not lacking
 
 
 def test_the_reference_has_every_package():

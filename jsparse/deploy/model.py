@@ -19,7 +19,12 @@ _MOST_ITEMS, _MOST_ROWS = 2**24, 2**29 - 1
 
 
 class Result(NamedTuple):
-    """`values` `[N, C]`, and for a sparse tensor its int32 `indices` `[N, 1 + ndim]` and its `stride`."""
+    """`values` `[N, C]`, and for a sparse tensor its int32 `indices` `[N, 1 + ndim]` and its `stride`.
+
+    >>> jsparse.export(spnn.MaxPool3d(2), SparseTensor([0.0], [[0, 0, 0]]), "pool.safetensors")
+    >>> load("pool.safetensors")([1.0, 3.0], [[0, 0, 0], [1, 0, 0]]).stride
+    (2, 2, 2)
+    """
 
     values: Any
     indices: Any = None
@@ -59,7 +64,12 @@ def _host_array(port: dict[str, Any], given: Any) -> np.ndarray:
 
 
 class Model:
-    """A loaded model: see `load`. `inputs` has the name, type and shape of each argument. Threads may share one."""
+    """A loaded model: see `load`. `inputs` has the name, type and shape of each argument. Threads may share one.
+
+    >>> jsparse.export(spnn.Conv3d(3, 8), SparseTensor([[0.0] * 3], [[0, 0, 0]]), "conv.safetensors")
+    >>> [port["name"] for port in Model("conv.safetensors").inputs]
+    ['values', 'indices']
+    """
 
     def __init__(self, path: str | os.PathLike[str], device: str = "cpu", max_rows: int | None = None) -> None:
         max_rows = checked_max_rows(max_rows)

@@ -8,7 +8,7 @@ from typing import Any
 
 
 def make_ntuple(x: Any, ndim: int) -> tuple[Any, ...]:
-    """One value per axis, from a number or a sequence of that length.
+    """One value for each of `ndim` axes, from `x`: a number, or a sequence of that length.
 
     >>> make_ntuple(2, 3)
     (2, 2, 2)

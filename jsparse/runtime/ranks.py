@@ -42,7 +42,12 @@ def add_all(array: np.ndarray) -> np.ndarray:
 
 @contextmanager
 def alone() -> Iterator[None]:
-    """Inside, norms, optimizers and data sets act as they do without MPI."""
+    """Inside, norms, optimizers and data sets act as they do without MPI.
+
+    >>> with alone():
+    ...     print(jt.in_mpi)
+    False
+    """
     before, jt.in_mpi = jt.in_mpi, False
     try:
         yield

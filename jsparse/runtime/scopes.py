@@ -46,14 +46,27 @@ def backend_name(algorithm: str) -> str:
 
 @contextmanager
 def backend(name: str) -> Iterator[None]:
-    """Runs layers whose `algorithm` is "auto" on meta-operators ("jittor") or on kernels ("native", "cuda")."""
+    """Runs layers whose `algorithm` is "auto" on the backend of this `name`, within a `with` block.
+
+    "jittor" is Jittor's meta-operators, which have second derivatives. "native" and "cuda" are JSparse's kernels.
+
+    >>> with backend("jittor"):
+    ...     jsparse.nn.functional.relu(SparseTensor([-1.0, 2.0], [[0, 0, 0], [1, 0, 0]])).values.tolist()
+    [[0.0], [2.0]]
+    """
     with _scope(backend=_BACKENDS[check_algorithm(name)]):
         yield
 
 
 @contextmanager
 def precision(level: str) -> Iterator[None]:
-    """Float32 convolution uses TF32 tensor cores under "high", the default, and full float32 under "highest"."""
+    """Sets how a GPU multiplies float32 within a `with` block: in TF32 at the default `level` "high", or in full.
+
+    >>> x, weight = SparseTensor([1.000244140625], [[0, 0, 0]]), jt.array([[1.0]])
+    >>> with precision("highest"):
+    ...     jsparse.nn.functional.conv3d(x, weight, 1).values.tolist()
+    [[1.000244140625]]
+    """
     if level not in ("high", "highest"):
         raise ValueError(f"precision must be 'high' (TF32) or 'highest' (float32), got {level!r}")
     with _scope(exact=level == "highest"):
@@ -65,6 +78,10 @@ def autocast(dtype: Any = "float16") -> Iterator[None]:
     """Convolutions and linear layers cast their features to `dtype`. Weights and their gradients keep their type.
 
     `dtype` is "float16", "bfloat16" or "float32"; None turns casting off. Float64 features are left alone.
+
+    >>> with autocast("float16"):
+    ...     spnn.Conv3d(1, 8)(SparseTensor([1.0], [[0, 0, 0]]))
+    SparseTensor(1 sites, 8 channels of float16, stride=(1, 1, 1), batch_size=1)
     """
     name = None if dtype is None else getattr(dtype, "__name__", str(dtype))
     if name not in (None, "float16", "bfloat16", "float32"):
