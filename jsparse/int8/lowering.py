@@ -3,21 +3,22 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from jsparse.int8.keys import Key
 from jsparse.int8.network import Network, operands
-from jsparse.int8.plan import LIMIT, Plan, features, results, scales_for
+from jsparse.int8.plan import LIMIT, MOVING, Plan, features, results, scales_for
 from jsparse.ops.records import Combination
 from jsparse.program.steps import Step, Unrecordable, Value
 from jsparse.runtime.arrays import to_var
 from jsparse.runtime.operation import DTYPES
 
 _EQUAL_FACTORS = 64  # the most that are stored where all channels have the same
-_MOST_CLIPPED = 0.25  # of the norm of a layer's weights
+_LEAST_GROWTH, _MOST_GROWTH = 0.25, 2  # of a layer's weights, since their grid was fitted
 
 
 class Grid(NamedTuple):
@@ -35,29 +36,26 @@ class Grid(NamedTuple):
         return self.weights / self.inputs[:, None]
 
 
-def _weight_codes(name: str, weight: np.ndarray, grid: Grid) -> np.ndarray:
-    exact = weight * (1 / grid.weight_scales()).astype(np.float32)
-    within = np.clip(exact, -LIMIT, LIMIT)
-    if not np.linalg.norm(exact - within) <= _MOST_CLIPPED * np.linalg.norm(exact):
-        raise Unrecordable(
-            f"the weights of {name} aren't finite, or far from those of its calibration: calibrate again"
-        )
-    return np.rint(within).astype(np.int8)
+class Operand(NamedTuple):
+    """Codes and their scales, or floats and 1."""
+
+    value: Value
+    scales: Any = 1
 
 
 class Lowering:
     """Collects `steps`. Their constants go to the recorder, and `names` has a name for each."""
 
-    def __init__(self, network: Network) -> None:
+    def __init__(self, network: Network, grids: Mapping[str, Grid] = {}) -> None:
         self.steps: list[Step] = []
         self.names: dict[Value, str] = {}
-        self._network = network
+        self._network, self._grids = network, grids
 
-    def add(self, op: str, results: int = 1, over: Value | None = None, **args: Any) -> Value:
+    def add(self, op: str, results: Sequence[Value], over: Value | None = None, **args: Any) -> Value:
         """Gives the first result."""
         lists = {name: given if isinstance(given, list) else [given] for name, given in args.items()}
-        self.steps.append(Step(op, lists, [Value() for _ in range(results)], over))
-        return self.steps[-1].results[0]
+        self.steps.append(Step(op, lists, list(results), over))
+        return results[0]
 
     def _constant(self, name: str, array: np.ndarray) -> Value:
         value = Value()
@@ -65,86 +63,85 @@ class Lowering:
         return value
 
     def _epilogue(
-        self, op: str, name: str, like: Value, into: np.ndarray | None, factors: tuple[Any, Any, Any], **args: Any
-    ) -> Value:
-        """A step whose result is shaped `like` a value, and has the scales `into` or else that value's type.
+        self, name: str, like: Value, into: np.ndarray | None, *factors: Any, repeats: bool = False
+    ) -> dict[str, Any]:
+        """The arguments for a result that is shaped `like` a value, and has the scales `into` or else its type.
 
         The `factors` are those of csrc/int8/rescale.h, for a result in floats.
         """
         width = like.shape[-1]
         table = np.stack([np.broadcast_to(row, width) for row in factors]) / (1 if into is None else into)
-        if op == "rescale" and (table == table[:, :1]).all():
+        if not (np.abs(table) <= np.finfo(np.float32).max).all():
+            raise Unrecordable(f"the weights or statistics of {name} aren't finite")
+        if repeats and (table == table[:, :1]).all():
             table = table[:, : math.gcd(width, _EQUAL_FACTORS)]
         dtype = DTYPES[like.dtype if into is None else "int8"]
-        return self.add(op, factors=self._constant(f"{name}.factors", table.astype(np.float32)), dtype=dtype, **args)
+        return {"factors": self._constant(f"{name}.factors", table.astype(np.float32)), "dtype": dtype}
 
-    def rounded(self, value: Value, scales: np.ndarray) -> Value:
-        return self._epilogue("rescale", "rounding", value, scales, (1, 0, 0), x=value)
+    def rounded(self, value: Value, scales: np.ndarray) -> Operand:
+        epilogue = self._epilogue("rounding", value, scales, 1, 0, 0, repeats=True)
+        return Operand(self.add("rescale", [Value()], x=value, **epilogue), scales)
 
-    def layer(
-        self, step: Step, x: Value, grid: Grid, residual: tuple[list[Value], Any], into: np.ndarray | None = None
-    ) -> Value:
-        """The 8-bit form of a convolution, on codes `x`. The `residual` comes with its scales."""
-        name, (scale, shift) = self._network.layers[step], self._network.affine(step)
-        weight = self._constant(f"{name}.weight", _weight_codes(name, self._network.weight(step), grid))
-        given = {"x": x, "weight": weight, "residual": residual[0], "slope": step.number("slope", 1), "over": step.over}
-        return self._epilogue(
-            "conv_int8", name, step.results[0], into, (grid.weights * scale, shift, residual[1]), **given
-        )
+    def _grid(self, name: str, weight: np.ndarray, inputs: np.ndarray) -> Grid:
+        """A layer keeps the grid that it was given, unless the scales of its inputs are others here."""
+        fitted, given = Grid.fitted(weight, inputs), self._grids.get(name)
+        if not np.isfinite(fitted.weights).all():
+            raise Unrecordable(f"the weights of {name} aren't finite")
+        if given is None or not np.array_equal(given.inputs, inputs):
+            return fitted
+        if not _LEAST_GROWTH <= np.median(fitted.weights / given.weights) <= _MOST_GROWTH:
+            raise Unrecordable(f"the weights of {name} are far from those of its calibration: calibrate again")
+        return given
 
-    def rescaled(self, step: Step, x: tuple[Value, Any], added: tuple[list[Value], Any], into: np.ndarray) -> Value:
-        """The 8-bit form of pooling, a fixed norm, a sum or an activation. Each operand comes with its scales."""
+    def arithmetic(self, step: Step, given: Sequence[Operand], y: Value, into: np.ndarray | None = None) -> Value:
+        """Makes `y` as a layer, pooling, a fixed norm, a sum or an activation does, from its `features`."""
+        (x, *added), like, name = given, step.results[0], self._network.names[step]
         if step.op == "pool":
-            walk = {name: step.args[name] for name in ("flipped", "kind") if name in step.args}
-            return self._epilogue(
-                "pool_int8", "pool", step.results[0], into, (x[1], 0, 0), x=x[0], over=step.over, **walk
+            walk = {key: step.args[key] for key in ("flipped", "kind") if key in step.args}
+            return self.add(
+                "pool_int8", [y], step.over, x=x.value, **walk, **self._epilogue(name, like, into, x.scales, 0, 0)
             )
-        scale, shift = self._network.affine(step)
-        scale, shift = scale * step.number("scale", 1), shift + step.number("shift", 0)
+        (scale, shift), added_scales = self._network.affine(step), added[0].scales if added else 0
+        args = {"x": x.value, "residual": [each.value for each in added], "slope": step.number("slope", 1)}
+        if step.op == "conv":
+            weight = self._network.weight(step)
+            grid = self._grid(name, weight, x.scales)
+            codes = np.rint(np.clip(weight * (1 / grid.weight_scales()).astype(np.float32), -LIMIT, LIMIT))
+            args["weight"] = self._constant(f"{name}.weight", codes.astype(np.int8))
+            epilogue = self._epilogue(name, like, into, grid.weights * scale, shift, added_scales)
+            return self.add("conv_int8", [y], step.over, **args, **epilogue)
         sign = -1 if step.op == "combine" and step.number("kind", 0) == Combination.SUBTRACT else 1
-        given = {"x": x[0], "residual": added[0], "slope": step.number("slope", 1)}
-        return self._epilogue(
-            "rescale", step.op, step.results[0], into, (x[1] * scale, shift, sign * added[1]), **given
-        )
+        factors = x.scales * scale * step.number("scale", 1), shift + step.number("shift", 0), sign * added_scales
+        return self.add("rescale", [y], **args, **self._epilogue(name, like, into, *factors, repeats=True))
 
 
-def lowered(plan: Plan, ranges: Mapping[str, np.ndarray], grids: Mapping[str, Grid]) -> Lowering:
-    """The whole network. A layer keeps its grid, unless the scales of its inputs are others here."""
-    network, scales, lowering = plan.network, plan.scales(ranges), Lowering(plan.network)
+def lowered(plan: Plan, ranges: Mapping[Key, np.ndarray], grids: Mapping[str, Grid]) -> Lowering:
+    """The whole network."""
+    scales, lowering, in_8_bits = plan.scales(ranges), Lowering(plan.network, grids), set(plan.steps)
     codes: dict[Value, Value] = {}
 
     def in_codes(value: Value) -> Value:
         if value not in codes:
-            codes[value] = lowering.rounded(value, scales[value])
+            codes[value] = lowering.rounded(value, scales[value]).value
         return codes[value]
 
-    def as_it_is(value: Value) -> tuple[Value, Any]:
-        return (codes[value], scales[value]) if value in plan.narrow else (value, 1)
-
-    for step in network.steps:
+    for step in plan.network.steps:
         y = step.results[0]
-        if step not in plan.layers and y not in plan.narrow:
+        if step not in in_8_bits:
             lowering.steps.append(step)
-            continue
-        x, *others = features(step)
-        if step.op == "cast":
-            codes[y] = in_codes(x)
-        elif step.op in ("join", "split", "take_rows", "reshape", "permute", "to_dense"):
+        elif step.op == "cast":
+            codes[y] = in_codes(features(step)[0])
+        elif step.op in MOVING:
             args = {name: list(map(in_codes, operands(step, name))) or entries for name, entries in step.args.items()}
             lowering.steps.append(moved := replace(step, args=args, results=[Value() for _ in step.results]))
             codes.update(zip(results(step), moved.results))
         else:
-            added, added_scales = as_it_is(others[0]) if others else (None, 0)
-            residual = [added] if added else [], added_scales
-            if step not in plan.layers:
-                codes[y] = lowering.rescaled(step, as_it_is(x), residual, scales[y])
-                continue
-            grid = grids.get(plan.layers[step])
-            if grid is None or not np.array_equal(grid.inputs, scales[x]):
-                grid = Grid.fitted(network.weight(step), scales[x])
-            made = lowering.layer(step, in_codes(x), grid, residual, scales[y] if y in plan.narrow else None)
+            given = [
+                Operand(in_codes(value), scales[value]) if narrow else Operand(value)
+                for value, narrow in plan.operands(step)
+            ]
             if y in plan.narrow:
-                codes[y] = made
+                codes[y] = lowering.arithmetic(step, given, Value(), scales[y])
             else:
-                lowering.steps[-1].results = [y]
+                lowering.arithmetic(step, given, y)
     return lowering

@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
+from jsparse.int8.keys import digest, keys_of
 from jsparse.int8.layers import LayerNames
 from jsparse.program import passes
+from jsparse.program.arguments import Arguments
 from jsparse.program.recording import Recording
 from jsparse.program.runner import lasting_values, program_of
 from jsparse.program.steps import Step, Value
@@ -17,7 +20,7 @@ from jsparse.runtime.arrays import to_numpy
 MOST_TERMS = (2**31 - 1) // 128**2  # of a sum in int32
 _NARROW_FLOATS = ("float32", "float16", "bfloat16")
 _NORM = ("bias", "mean", "variance", "gamma", "beta")
-_TELLING = ("kind", "slope", "fixed", "dtype", "scale", "shift")  # attributes that tell steps of one operation apart
+_KINDS = {"gate": "activation", "combine": "sum", "affine": "scaling"}  # as the report calls them
 
 
 def operands(step: Step, *names: str) -> list[Value]:
@@ -32,14 +35,20 @@ def has_channels(value: Value) -> bool:
 
 
 class Network:
-    """`layers` names the steps that can multiply in 8 bits. `unfit` says why each other layer can't."""
+    """`layers` names the steps that can multiply in 8 bits, and `names` all steps on tensors.
 
-    def __init__(self, recording: Recording, more_outputs: Sequence[Value] = ()) -> None:
-        self.recording, names = recording, LayerNames(recording)
-        for step in recording.recorder.steps:
-            step.layers = [names(operands(step, "weight")[0]) or ""] if step.op == "conv" else []
+    `unfit` says why each other layer can't.
+    """
+
+    def __init__(self, recording: Recording, arguments: Arguments, more_outputs: Sequence[Value] = ()) -> None:
+        self.recording, name_of = recording, LayerNames(recording)
+        # Layers are counted in the order of their calls, and fusion keeps the first of a step's `layers`.
+        named = [
+            replace(step, layers=[name_of(operands(step, "weight")[0]) or ""]) if step.op == "conv" else step
+            for step in recording.recorder.steps
+        ]
         self.outputs = [value.final for value in (*(var.value for var in recording.results), *more_outputs)]
-        self.steps = passes.optimized(recording.recorder.steps, self.outputs)
+        self.steps = passes.optimized(named, self.outputs)
         self._lasting = lasting_values(recording)
         self._constant = set(self._lasting)
         for step in self.steps:
@@ -53,7 +62,8 @@ class Network:
                     self.unfit[name] = reason
                 else:
                     self.layers[step] = name
-        self.keys = self._keys()
+        self.keys = keys_of(recording, arguments, self.steps, self.layers)
+        self.names = self._names()
 
     def _obstacle(self, step: Step) -> str | None:
         [x], [weight] = operands(step, "x"), operands(step, "weight")
@@ -65,20 +75,16 @@ class Network:
             return "its sums could pass int32"
         return None
 
-    def _keys(self) -> dict[Value, str]:
-        """Names that a value also has in other recordings: the last layer before it, and the steps since."""
-        keys = {var.value: f"argument {place}" for place, var in enumerate(self.recording.inputs)}
-        keys.update((self.recording.sources[var], name) for name, _, var in self.recording.parameters)
-        keys.update((value, f"constant {place}") for place, value in enumerate(self.recording.recorder.constants))
-        seen: Counter[str] = Counter()
-        for step in self.steps:
-            origin = self.layers.get(step) or next((keys[value] for value in operands(step) if value in keys), "")
-            tensors = [name for name in step.args if operands(step, name)]
-            key = f"{origin} > {step.op}{tensors}{[step.args.get(name) for name in _TELLING]}"
-            for result in step.results:
-                seen[key] += 1
-                keys[result] = f"{key}{seen[key]}"
-        return keys
+    def _names(self) -> dict[Step, str]:
+        names, seen = {}, Counter[str]()
+        for step in (step for step in self.steps if step.results[0] in self.keys):
+            name = f"{_KINDS.get(step.op, step.op)} after {self.keys[step.results[0]].origin}"
+            seen[name] += 1
+            names[step] = self.layers.get(step) or (name if seen[name] == 1 else f"{name} ({seen[name]})")
+        return names
+
+    def parameter_digest(self) -> bytes:
+        return digest(*(var for _, var, _ in self.recording.parameters))
 
     def has_fixed_norm(self, step: Step) -> bool:
         return self._constant.issuperset(operands(step, *_NORM))

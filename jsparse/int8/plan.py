@@ -10,13 +10,14 @@ from collections.abc import Collection, Mapping
 
 import numpy as np
 
+from jsparse.int8.keys import Key
 from jsparse.int8.network import Network, has_channels, operands
 from jsparse.ops.records import POOLINGS, Combination
 from jsparse.program.steps import Step, Unrecordable, Value
 
 LIMIT = 127
 _LEAST_RANGE = 1e-15  # so that a product of two scales, or its inverse, is a normal float32
-_MOVING = ("cast", "join", "split", "take_rows", "reshape", "permute", "to_dense")
+MOVING = ("cast", "join", "split", "take_rows", "reshape", "permute", "to_dense")
 
 
 def scales_for(ranges: np.ndarray) -> np.ndarray:
@@ -27,7 +28,7 @@ def scales_for(ranges: np.ndarray) -> np.ndarray:
 
 def keeps_codes(step: Step) -> bool:
     """Whether its results are among the 8-bit numbers that it reads, so that their scales carry over."""
-    return step.op in _MOVING or (step.op == "pool" and step.number("kind", 0) == POOLINGS["max"])
+    return step.op in MOVING or (step.op == "pool" and step.number("kind", 0) == POOLINGS["max"])
 
 
 def _mixes_axes(step: Step) -> bool:
@@ -46,14 +47,14 @@ def results(step: Step) -> list[Value]:
 
 
 class Plan:
-    """The `layers` multiply in 8 bits, and the values `narrow` exist only in those.
+    """The `steps` run in 8 bits, with the `layers` among them, and the values `narrow` exist only in those.
 
     `rounded` has every value whose scales come from its own range: the results of arithmetic in 8 bits, and the
     floats that are rounded for it.
     """
 
     def __init__(self, network: Network, floating: Collection[str] = ()) -> None:
-        self.network = network
+        self.network, self._floating = network, floating
         self.layers = {step: name for step, name in network.layers.items() if name not in floating}
         self._floats = set(network.outputs)
         self.narrow: set[Value] = set()
@@ -67,14 +68,23 @@ class Plan:
             if not keeps_codes(step) and step.results[0] in self.narrow:
                 self.rounded[step.results[0]] = None
 
+    def operands(self, step: Step) -> list[tuple[Value, bool]]:
+        """The `features` of a step in 8 bits, and whether it takes each in those."""
+        multiplies = step in self.layers
+        return [
+            (value, value in self.narrow or (multiplies and not place)) for place, value in enumerate(features(step))
+        ]
+
     def _has_narrow_form(self, step: Step) -> bool:
+        if self.network.names.get(step) in self._floating:
+            return False
         if step.op == "gate":
             return operands(step, "x") == operands(step, "signs") and step.number("slope", 1) >= 0
         if step.op == "norm":
             return bool(step.number("fixed", 0)) and self.network.has_fixed_norm(step)
         if step.op == "combine":
             return step.number("kind", 0) != Combination.MULTIPLY
-        return step.op in (*_MOVING, "pool", "affine")
+        return step.op in (*MOVING, "pool", "affine")
 
     def _narrow_down(self) -> bool:
         """A value is narrow if it comes from a layer by steps in 8 bits, and only such steps read it.
@@ -103,15 +113,15 @@ class Plan:
             groups.update(dict.fromkeys(joined, joined))
         return [groups[step.results[0]] for step in moves if _mixes_axes(step)]
 
-    def scales(self, ranges: Mapping[str, np.ndarray]) -> dict[Value, np.ndarray]:
+    def scales(self, ranges: Mapping[Key, np.ndarray]) -> dict[Value, np.ndarray]:
         """Those of each value that has a form in 8 bits, from the largest magnitudes by `Network.keys`."""
         scales = {}
         for value in self.rounded:
             key = self.network.keys[value]
             if key not in ranges or len(ranges[key]) != value.shape[-1]:
                 raise Unrecordable(
-                    f"its calibration didn't reach what follows {key.partition(' > ')[0]}: calibrate "
-                    "this model, on the same kind of arguments and under the same autocast"
+                    f"its calibration didn't reach the values after {key.origin}: calibrate this model, on arguments "
+                    "that take the same way through it, and under the same autocast"
                 )
             scales[value] = scales_for(ranges[key])
         for group in self._sharing():

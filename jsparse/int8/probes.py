@@ -2,84 +2,94 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
-from jsparse.int8.lowering import Grid, Lowering
-from jsparse.int8.network import operands
-from jsparse.int8.plan import Plan
+from jsparse.int8.lowering import Lowering, Operand
+from jsparse.int8.network import Network
+from jsparse.int8.plan import Plan, keeps_codes
 from jsparse.ops.records import POOLINGS, Combination
 from jsparse.program.arguments import Arguments
 from jsparse.program.runner import argument_values, lasting_values, program_of
-from jsparse.program.steps import Value
+from jsparse.program.steps import Step, Value
 from jsparse.runtime.arrays import to_numpy
 from jsparse.runtime.operation import DTYPES
 
-Probe = Callable[[Arguments], dict[str, np.ndarray]]  # gives two numbers for each channel, by key or by layer
+Probe = Callable[[Arguments], dict[Any, np.ndarray]]
 
 
-def _as_rows(probing: Lowering, plan: Plan, value: Value, like: Value) -> Value:
+def _as_rows(probing: Lowering, network: Network, value: Value, like: Value) -> Value:
     """`[rows, channels]` in float32."""
     if like.dtype != "float32":
-        value = probing.add("cast", x=value, dtype=DTYPES["float32"])
+        value = probing.add("cast", [Value()], x=value, dtype=DTYPES["float32"])
     if len(like.shape) == 2:
         return value
-    return probing.add(
-        "reshape", x=value, shape=[plan.network.recording.recorder.product(like.shape[:-1]), like.shape[-1]]
-    )
+    shape = [network.recording.recorder.product(like.shape[:-1]), like.shape[-1]]
+    return probing.add("reshape", [Value()], x=value, shape=shape)
 
 
 def _pooled(probing: Lowering, rows: Value, kind: str) -> Value:
-    return probing.add("global_pool", 2, x=rows, kind=POOLINGS[kind])
+    return probing.add("global_pool", [Value(), Value()], x=rows, kind=POOLINGS[kind])
 
 
-def _probe(probing: Lowering, plan: Plan, measured: Mapping[str, list[Value]]) -> Probe:
-    recording = plan.network.recording
-    program = program_of(probing.steps, [value for values in measured.values() for value in values])
+def _combined(probing: Lowering, left: Value, right: Value, kind: Combination) -> Value:
+    return probing.add("combine", [Value()], x=left, other=right, kind=int(kind))
 
-    def run(arguments: Arguments) -> dict[str, np.ndarray]:
-        made = program({**lasting_values(recording), **argument_values(recording, arguments)})
+
+def _probe(network: Network, steps: Sequence[Step], measured: Mapping[Any, list[Value]]) -> Probe:
+    program = program_of(steps, [value for values in measured.values() for value in values])
+
+    def run(arguments: Arguments) -> dict[Any, np.ndarray]:
+        made = program({**lasting_values(network.recording), **argument_values(network.recording, arguments)})
         return {name: np.concatenate([to_numpy(made[value]) for value in values]) for name, values in measured.items()}
 
     return run
 
 
 def extremes(plan: Plan) -> Probe:
-    """The greatest and the least of each value that is rounded."""
-    probing, measured = Lowering(plan.network), {}
+    """By the key of each value that is rounded, `[2, channels]`: its greatest and its least."""
+    network, probing, measured = plan.network, Lowering(plan.network), {}
 
     def measure(value: Value) -> None:
-        rows = _as_rows(probing, plan, value, value)
-        measured[plan.network.keys[value]] = [_pooled(probing, rows, kind) for kind in ("max", "min")]
+        rows = _as_rows(probing, network, value, value)
+        measured[network.keys[value]] = [_pooled(probing, rows, kind) for kind in ("max", "min")]
 
-    made = {value for step in plan.network.steps for value in step.results}
+    made = {value for step in network.steps for value in step.results}
     for value in plan.rounded:
         if value not in made:
             measure(value)
-    for step in plan.network.steps:
+    for step in network.steps:
         probing.steps.append(step)
         for value in filter(plan.rounded.__contains__, step.results):
             measure(value)
-    return _probe(probing, plan, measured)
+    return _probe(network, probing.steps, measured)
 
 
 def squares(plan: Plan, scales: Mapping[Value, np.ndarray]) -> Probe:
-    """For each layer, the sums of squares of what 8 bits change in its result, and of that result."""
-    probing, measured = Lowering(plan.network), {}
-    for step in plan.network.steps:
+    """By the name of each step that computes in 8 bits, `[2, channels]`: the sums of squares of what rounding its
+    operands changes in its result, and of that result.
+    """
+    network, probing, measured = plan.network, Lowering(plan.network), {}
+    computing = {step for step in plan.steps if not keeps_codes(step)}
+    for step in network.steps:
         probing.steps.append(step)
-        if step not in plan.layers:
+        if step not in computing:
             continue
-        [x], y = operands(step, "x"), step.results[0]
-        grid = Grid.fitted(plan.network.weight(step), scales[x])
-        narrow = probing.layer(step, probing.rounded(x, scales[x]), grid, (operands(step, "residual"), 1))
-        exact = _as_rows(probing, plan, y, y)
-        error = probing.add(
-            "combine", x=_as_rows(probing, plan, narrow, y), other=exact, kind=int(Combination.SUBTRACT)
-        )
-        measured[plan.layers[step]] = [
-            _pooled(probing, probing.add("combine", x=rows, other=rows, kind=int(Combination.MULTIPLY)), "sum")
-            for rows in (error, exact)
+        given = [
+            probing.rounded(value, scales[value]) if narrow else Operand(value) for value, narrow in plan.operands(step)
         ]
-    return _probe(probing, plan, measured)
+        y = step.results[0]
+        narrow, exact = (_as_rows(probing, network, each, y) for each in (probing.arithmetic(step, given, Value()), y))
+        measured[network.names[step]] = [
+            _pooled(probing, _combined(probing, rows, rows, Combination.MULTIPLY), "sum")
+            for rows in (_combined(probing, narrow, exact, Combination.SUBTRACT), exact)
+        ]
+    return _probe(network, probing.steps, measured)
+
+
+def results(network: Network, steps: Sequence[Step]) -> Probe:
+    """The network's results in floats, by their places, from its own steps or from others."""
+    floats = dict.fromkeys(value for value in network.outputs if "float" in value.dtype)
+    return _probe(network, steps, {place: [value] for place, value in enumerate(floats)})

@@ -5,7 +5,9 @@ from __future__ import annotations
 from functools import partial
 from typing import Any, NoReturn
 
-from jsparse.int8.calibration import Calibration, as_examples, calibrate
+from jsparse.int8.calibration import Calibration, calibrate
+from jsparse.int8.examples import checked_examples
+from jsparse.int8.keys import digest
 from jsparse.int8.network import Network
 from jsparse.int8.simulation import Rounding
 from jsparse.ops.autograd import needs_grad
@@ -13,7 +15,7 @@ from jsparse.program.arguments import Arguments
 from jsparse.program.recording import Recording
 from jsparse.program.runner import Runner
 from jsparse.program.wrapping import evaluating
-from jsparse.runtime import graph, scopes
+from jsparse.runtime import graph
 import jittor as jt
 from jittor import nn
 
@@ -27,12 +29,16 @@ def _no_gradient(*_: Any) -> NoReturn:
 class _Int8Runner(Runner):
     """Its Program holds the parameters' values, so it is outdated once they change."""
 
-    def __init__(self, recording: Recording, max_rows: int, calibration: Calibration) -> None:
-        super().__init__(recording, max_rows, calibration._lowered(Network(recording)).steps)
-        self._ids = [var.id for var in self.vars]
+    def __init__(self, network: Network, max_rows: int, calibration: Calibration) -> None:
+        super().__init__(network.recording, max_rows, calibration._lowered(network).steps)
+        self._ids, self._digest = [var.id for var in self.vars], network.parameter_digest()
 
     def is_outdated(self) -> bool:
-        return [var.id for var in self.vars] != self._ids
+        """`train()` gives a Var a new id too, so then the numbers decide."""
+        ids = [var.id for var in self.vars]
+        if ids != self._ids and digest(*self.vars) == self._digest:
+            self._ids = ids
+        return ids != self._ids
 
     def _with_gradients(self, results: dict[Any, Any], arguments: Arguments, saved: Any) -> None:
         floats = [key for key, var in results.items() if isinstance(var, jt.Var) and var.dtype.is_float()]
@@ -42,31 +48,23 @@ class _Int8Runner(Runner):
 
 
 class Precision:
-    """A model's `precision=` and `calibration=`. Inference calibrates on data again when the model has changed."""
+    """A model's `precision=` and `calibration=`. Inference keeps any `examples`, for when the model has changed."""
 
     def __init__(self, model: nn.Module, name: str, given: Any) -> None:
         self.name, self._model = name, model
-        self._examples = None if isinstance(given, Calibration) else as_examples(given)
-        self._calibration = given if self._examples is None else calibrate(model, self._examples)
-        self._state = self._current_state()
-        if name == SIMULATED:
-            self._examples = None
-
-    def _current_state(self) -> tuple[Any, ...]:
-        ids = [(name, var.id) for name, var in self._model.state_dict().items()]
-        return ids, scopes.current().autocast, jt.flags.use_cuda
-
-    @property
-    def calibration(self) -> Calibration:
-        if self._examples is not None and self._state != self._current_state():
-            self._calibration, self._state = calibrate(self._model, self._examples), self._current_state()
-        return self._calibration
+        examples = None if isinstance(given, Calibration) else checked_examples(model, given)
+        self.calibration: Calibration = given if examples is None else calibrate(model, examples)
+        self.examples = None if name == SIMULATED else examples
 
     def runner(self, arguments: Arguments, max_rows: int) -> Runner:
-        calibration = self.calibration
         if self.name == SIMULATED:
-            return Runner(Recording(self._model, arguments, rounding=partial(Rounding, calibration)), max_rows)
+            recording = Recording(self._model, arguments, rounding=partial(Rounding, self.calibration))
+            recording.recorder.rounding.check()
+            return Runner(recording, max_rows)
         with graph.untracked():
             with evaluating(self._model):
                 recording = Recording(self._model, arguments)
-            return _Int8Runner(recording, max_rows, calibration)
+            network = Network(recording, arguments)
+            if self.examples and not self.calibration._was_made_for(network):
+                self.calibration = calibrate(self._model, self.examples)
+            return _Int8Runner(network, max_rows, self.calibration)

@@ -8,7 +8,10 @@ import numpy as np
 
 from jsparse.int8.calibration import Calibration
 from jsparse.int8.layers import LayerNames
+from jsparse.int8.plan import LIMIT
+from jsparse.ops.arithmetic import affine, multiply
 from jsparse.ops.autograd import attach
+from jsparse.ops.dtypes import cast
 from jsparse.program.backend import active
 from jsparse.program.recording import Recording
 from jsparse.program.stand_in import StandIn
@@ -16,14 +19,22 @@ from jsparse.program.steps import Unrecordable
 from jsparse.runtime.operation import DTYPES
 
 
+def _scaled(rows: StandIn, factors: np.ndarray, dtype: str) -> StandIn:
+    table = np.zeros((3, len(factors)), np.float32)
+    table[0] = factors
+    return active().call("rescale", (rows, table), {"dtype": DTYPES[dtype]})[0]
+
+
 def _rounded(rows: StandIn, scales: np.ndarray) -> StandIn:
-    """The nearest of ±127 multiples of each channel's scale. The gradient passes straight through."""
-    recorder, y = active(), rows
-    for factors, dtype in ((1 / scales, "int8"), (scales, str(rows.dtype))):
-        table = np.zeros((3, len(scales)), np.float32)
-        table[0] = factors
-        [y] = recorder.call("rescale", (y, table), {"dtype": DTYPES[dtype]})
-    return attach(y, (rows,), lambda dy: [dy])
+    """The nearest of ±127 multiples of each channel's scale. The gradient passes the rounding, but not the clipping."""
+    pinned = active().pin(rows)
+
+    def backward(dy: StandIn) -> list[StandIn]:
+        exact = _scaled(pinned, 1 / scales, "float32")
+        room = affine(multiply(exact, exact), -1, (LIMIT + 0.5) ** 2)
+        return active().call("gate", (cast(dy, "float32"), room, 0), {})
+
+    return attach(_scaled(_scaled(pinned, 1 / scales, "int8"), scales, str(rows.dtype)), (rows,), backward)
 
 
 class Rounding:
@@ -31,11 +42,20 @@ class Rounding:
 
     def __init__(self, calibration: Calibration, recording: Recording) -> None:
         self._grids, self._names = calibration._grids, LayerNames(recording)
+        self._known, self._met = {*calibration.errors, *calibration.floating}, set[str]()
+
+    def check(self) -> None:
+        """Once recorded. Layers that only training has stay in floats, but a further call would shift the names."""
+        if missing := sorted(self._grids.keys() - self._met):
+            raise Unrecordable(f"its calibration is for another network, which has the layer {missing[0]}")
+        if more := sorted(name for name in self._met - self._known if name.partition("#")[0] in self._known):
+            raise Unrecordable(f"it calls a layer more often than in its calibration: {more[0]}")
 
     def __call__(self, x: Any, weight: Any, transposed: bool) -> tuple[Any, Any]:
         recorder = active()
         weight = recorder.known(weight)
-        name = self._names(weight.value)
+        name = self._names(weight.value) or ""
+        self._met.add(name)
         if name not in self._grids:
             return x, weight
         grid = self._grids[name]

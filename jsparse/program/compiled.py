@@ -17,6 +17,7 @@ from jsparse.program.recompute import CHECKPOINTED
 from jsparse.program.recording import Recording, explanation, naming_the_line
 from jsparse.program.runner import Runner
 from jsparse.program.steps import Unrecordable
+from jsparse.program.twin import uncompiled
 from jsparse.program.watch import Watch
 from jsparse.runtime import scopes
 import jittor as jt
@@ -212,8 +213,8 @@ def compile(
         strict: raise a `RuntimeError` instead of that warning.
         max_rows: on a GPU, inference on arguments of up to this many rows replays a CUDA graph, which has memory of
             its own. Larger ones run without it. The results are the same.
-        precision: "int8" infers in 8 bits, as `eval()` leaves the model. "simulated_int8" rounds as that would, and
-            has gradients to fine-tune with. Both imply `strict`. See docs/int8.md.
+        precision: "int8" infers in 8 bits, as `eval()` leaves the model. "simulated_int8" rounds each layer's input
+            and weights, and has gradients to fine-tune with. Both imply `strict`. See docs/int8.md.
         calibration: for those, a list of typical arguments, or what `jsparse.calibrate` made of one. The result has
             the latter as its attribute `calibration`.
 
@@ -224,11 +225,10 @@ def compile(
     """
     if not isinstance(model, nn.Module):
         raise TypeError(f"compile takes a Module, got {type(model).__name__}")
-    uncompiled = model._uncompiled if isinstance(model, Compiled) else model
     max_rows, name = checked_max_rows(max_rows), checked_precision(precision, calibration, INT8, SIMULATED)
-    return Compiled(
-        uncompiled, bool(strict or name), max_rows, Precision(uncompiled, name, calibration) if name else None
-    )
+    kept = model._precision if isinstance(model, Compiled) else None
+    chosen = Precision(uncompiled(model), name, calibration) if name else kept
+    return Compiled(uncompiled(model), bool(strict or chosen), max_rows, chosen)
 
 
 def checkpoint(block: nn.Module, strict: bool = False) -> nn.Module:
@@ -246,6 +246,6 @@ def checkpoint(block: nn.Module, strict: bool = False) -> nn.Module:
     >>> model(jsparse.SparseTensor([[1.0] * 8], [[0, 0, 0]])).values.shape
     [1,8,]
     """
-    compiled = block if isinstance(block, Compiled) and block._precision else compile(block, strict)
+    compiled = compile(block, strict)
     setattr(compiled, CHECKPOINTED, True)
     return compiled

@@ -15,6 +15,7 @@ from safetensors.numpy import save
 from jsparse.coords.coord_set import CoordSet
 from jsparse.data.atomic import replacing
 from jsparse.int8.calibration import Calibration, calibrate, checked_precision
+from jsparse.int8.examples import checked_examples
 from jsparse.int8.network import Network
 from jsparse.int8.running import INT8
 from jsparse.program import passes
@@ -23,6 +24,7 @@ from jsparse.program.compiled import Compiled
 from jsparse.program.recording import Recording, explanation, for_inference
 from jsparse.program.runner import port
 from jsparse.program.steps import Step, Unrecordable, Value, needed, to_json
+from jsparse.program.twin import uncompiled
 from jsparse.runtime.arrays import as_array, to_numpy, to_var
 from jsparse.runtime.operation import DTYPES
 from jsparse.tensor import SparseTensor
@@ -71,11 +73,11 @@ def _contents(
     model: nn.Module, examples: list[Any], calibration: Calibration | None
 ) -> tuple[str, dict[str, np.ndarray]]:
     """The Program and its weights."""
-    recording = for_inference(model, Arguments((examples, {})))
+    recording = for_inference(model, arguments := Arguments((examples, {})))
     outputs: list[tuple[str, Value]] = []
     returns, inputs = _outputs(recording.returned, "", outputs), _inputs(recording, examples)
     results = [value for _, value in outputs]
-    lowering = calibration._lowered(Network(recording, results)) if calibration else None
+    lowering = calibration._lowered(Network(recording, arguments, results)) if calibration else None
     names = lowering.names if lowering else {}
     steps = passes.optimized(lowering.steps if lowering else recording.recorder.steps, results)
     used = needed(steps, results)
@@ -130,9 +132,10 @@ def export(
         raise TypeError(f"export takes a Module, got {type(model).__name__}")
     examples = list(map(_alone, example if isinstance(example, tuple) else [example]))
     if isinstance(model, Compiled) and model._precision and calibration is None:
-        precision, calibration = precision or INT8, model.calibration
+        precision, calibration = precision or INT8, model._precision.examples or model.calibration
+    model = uncompiled(model)
     if checked_precision(precision, calibration, INT8) and not isinstance(calibration, Calibration):
-        calibration = calibrate(model, calibration)
+        calibration = calibrate(model, [tuple(map(_alone, each)) for each in checked_examples(model, calibration)])
     try:
         program, arrays = _contents(model, examples, calibration)
     except Unrecordable as failure:

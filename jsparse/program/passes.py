@@ -11,6 +11,7 @@ from jsparse.program.steps import Step, Value
 
 # A convolution's epilogue applies these in this order.
 _EPILOGUE = ("mean", "residual", "slope")
+_FEATURES = ("x", "signs", "other", "residual")  # of the steps that can become one
 
 
 def drop_unused(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
@@ -44,21 +45,19 @@ def _stages(args: dict[str, list]) -> list[int]:
 
 def _in_bfloat16(narrowing: Step, makers: Mapping[Value, Step], uses: Counter[Value]) -> Step:
     """The CPU does a step on bfloat16 between casts. Given the last cast, this is that step without them."""
+
+    def before_cast(value: Value) -> Value | None:
+        """What was cast to `value`, if that has no second reader."""
+        cast = makers.get(value.final)
+        return cast.args["x"][0].final if cast and cast.op == "cast" and uses[value.final] == 1 else None
+
     wide = makers.get(narrowing.args["x"][0].final) if narrowing.op == "cast" else None
-    if (
-        not wide
-        or narrowing.results[0].dtype != "bfloat16"
-        or any(uses[made] > (made is wide.results[0]) for made in wide.results)
-    ):
+    if not wide or narrowing.results[0].dtype != "bfloat16" or uses[wide.results[0]] > 1:
         return narrowing
-    args = dict(wide.args)
-    for name in args.keys() & ("x", "signs", "other", "residual"):
-        for value in args[name]:
-            cast = makers.get(value.final)
-            if not cast or cast.op != "cast" or cast.args["x"][0].dtype != "bfloat16" or uses[value.final] > 1:
-                return narrowing
-            args[name] = cast.args["x"]
-    return replace(wide, args=args, results=narrowing.results + wide.results[1:])
+    sources = {name: list(map(before_cast, wide.args[name])) for name in _FEATURES if name in wide.args}
+    if not all(value and value.dtype == "bfloat16" for values in sources.values() for value in values):
+        return narrowing
+    return replace(wide, args={**wide.args, **sources}, results=narrowing.results + wide.results[1:])
 
 
 def fuse_epilogues(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:

@@ -84,7 +84,7 @@ class Recorder:
         self.literals: dict[int, jt.Var] = {}  # the Vars that the network made from numbers, by their ids
         self.overwritten: list[StandIn] = []
         # Maps a convolution's input and weight, and whether that is transposed, to the two that it multiplies.
-        self.rounding: Callable[[Any, Any, bool], tuple[Any, Any]] = lambda x, weight, _: (x, weight)
+        self.rounding: Any = lambda x, weight, _: (x, weight)
         self._layer_of_caller = layer_of_caller
         self._segments = itertools.count()
         self._segment: int | None = None

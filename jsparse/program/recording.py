@@ -87,7 +87,7 @@ class Recording:
                 self._twin = Twin(model, self._parameter, wrappers)
                 if self._twin.in_8_bits:
                     raise Unrecordable(
-                        f"its part {self._twin.in_8_bits[0]} is compiled for 8 bits: give the whole that precision"
+                        f"its part {self._twin.in_8_bits[0]} is compiled for 8 bits: compile only the whole for those"
                     )
                 for module in self._twin.modules:
                     self._prepare(module)
@@ -99,6 +99,11 @@ class Recording:
                 self.returned = self._call(args, kwargs)
                 with self.recorder.active():
                     self._finish()
+
+    @property
+    def model(self) -> nn.Module:
+        """The twin."""
+        return self._twin.model
 
     @contextmanager
     def active(self) -> Iterator[None]:

@@ -12,6 +12,10 @@ import jittor as jt
 from jittor import nn
 
 
+def uncompiled(model: nn.Module) -> nn.Module:
+    return model._uncompiled if hasattr(type(model), "_uncompiled") else model
+
+
 class Twin:
     """`replace(var, name)` is called once for each Var. `others` replaces further things, by their ids.
 
@@ -49,9 +53,9 @@ class Twin:
         return thing
 
     def _module(self, module: nn.Module, path: tuple[str, ...]) -> nn.Module:
-        if hasattr(type(module), "_uncompiled"):
+        if uncompiled(module) is not module:
             self.in_8_bits += [".".join(path)] if path and module._precision else []
-            return self._copied(module._uncompiled, path)
+            return self._copied(uncompiled(module), path)
         twin = self._copies[id(module)] = object.__new__(type(module))
         self.modules.append(twin)
         self.names[id(twin)] = ".".join(path)

@@ -55,12 +55,12 @@ def _window(args: Mapping[str, Any]) -> tuple[np.ndarray, np.ndarray]:
 
 
 @cache
-def _value_parameters(op: str) -> set[str]:
-    """The arguments that name values. The others are plain numbers."""
+def _value_parameters(op: str) -> list[str]:
+    """The arguments that name values, in the operation's order. The others are plain numbers."""
     library = registry.load_with_programs()
     if op in _OF_THE_EXECUTOR:
-        return {"x", "positions", "of", "mask", "other", "centres"}
-    return {name for name, role in library.find(op)[1] if role == registry.INPUT}
+        return ["x", "positions", "of", "mask", "other", "centres"]
+    return [name for name, role in library.find(op)[1] if role == registry.INPUT]
 
 
 class Network:
@@ -87,8 +87,7 @@ class Network:
         self.period = math.lcm(*(step for stride in self.strides for step in stride[:2]))
 
     def _reads(self, step: Mapping[str, Any]) -> list[int]:
-        names = _value_parameters(step["op"])
-        numbers = [number for name, entries in step["args"].items() if name in names for number in entries]
+        numbers = [number for name in _value_parameters(step["op"]) for number in step["args"].get(name, ())]
         return numbers if step.get("over") is None else [*numbers, step["over"]]
 
     def _results(self, step: Mapping[str, Any]) -> list[_Value]:

@@ -7,7 +7,7 @@ from collections import Counter
 
 import numpy as np
 import pytest
-from helpers import ROOT, needs_direct_binding, numpy, output_of, var
+from helpers import ROOT, gradients, needs_direct_binding, numpy, output_of, var
 from networks import Lambda, cloud, int8_steps, leaves, network, other_steps, scrambled, small, tensor, values_of
 from safetensors import safe_open
 
@@ -196,6 +196,16 @@ def test_simulated_rounding_is_that_of_8_bits(device):
     simulated = jsparse.compile(model, precision="simulated_int8", calibration=examples())
     exact = in_int8(model, simulated.calibration)(x)
     assert error(simulated(x), exact) < error(in_floats(model, x), exact) / 20
+
+
+def test_simulated_gradients_pass_the_rounding_but_not_the_clipping(device):
+    model = nn.Sequential(spnn.Linear(1, 1, bias=False))
+    model[0].weight.update(var(np.float32([[3]])))
+    tuned = jsparse.compile(model, precision="simulated_int8", calibration=[np.float32([[127]])])
+    x = var(np.float32([[1.4], [-126.8], [200]]))
+    y = tuned(x)
+    dx, dweight = gradients(y, np.ones((3, 1)), [x, model[0].weight])
+    assert np.allclose(numpy(y).T, [3, -381, 381]) and np.allclose(dx.T, [3, 3, 0]) and np.allclose(dweight, 1)
 
 
 def test_fine_tuning_regains_what_rounding_lost(device, tmp_path):

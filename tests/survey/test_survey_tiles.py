@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from surveys import CLASSES, CORNER, VOXEL, agreement, exported, landscape, whole_pass, write_survey
 
+import jsparse
 import jsparse.nn as spnn
 from jsparse import survey
 from jsparse.backbones import SparseResUNet42
@@ -103,6 +104,14 @@ def test_the_reach_is_as_far_as_a_change_spreads(tmp_path, layers, reach, period
         spread = max(spread, np.abs(sites[differs, :2] - place).max())
     assert spread == reach <= labeller.network.reach <= reach + period // 2
     assert labeller.network.period == period and not labeller.network.unbounded
+
+
+def test_a_model_in_8_bits_reaches_as_far(tmp_path):
+    model = jt.nn.Sequential(spnn.Conv3d(1, 4), spnn.AvgPool3d(3, 1), spnn.Conv3d(4, 4, 5), spnn.Conv3d(4, 1))
+    narrow = jsparse.compile(model, precision="int8", calibration=jsparse.SparseTensor([1.0], [[0, 0, 0]]))
+    survey.export(narrow, tmp_path / "model.safetensors", 1, ["intensity"], [1])
+    assert b"pool_int8" in (tmp_path / "model.safetensors").read_bytes()
+    assert Labeller(tmp_path / "model.safetensors", "cpu").network.reach == 5
 
 
 def test_the_reach_of_the_examples_network(tmp_path):
