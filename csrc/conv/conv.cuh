@@ -78,11 +78,11 @@ ConvOperands<T> make_conv_operands(Context& ctx, const Tiles& tiles, Features<T>
 }
 
 // Without `packed` it packs the weights now, so that no copy can outlive a change to them.
-template <class M, class T>
-ConvJob<T> make_conv_job(Context& ctx, const Tiles& tiles, Features<T> x, const Weights& weights,
-                         const Epilogue<T>& epilogue, T* y, char* packed = nullptr) {
+template <class M, class T, bool Gelu = false>
+ConvJob<T, Gelu> make_conv_job(Context& ctx, const Tiles& tiles, Features<T> x, const Weights& weights,
+                               const Epilogue<T>& epilogue, T* y, char* packed = nullptr) {
   if (!packed) packed = pack_weights<M>(ctx, weights, epilogue);
-  ConvJob<T> job{make_conv_operands(ctx, tiles, x, weights, packed)};
+  ConvJob<T, Gelu> job{make_conv_operands(ctx, tiles, x, weights, packed)};
   job.affine = epilogue.is_affine() ? reinterpret_cast<const Wide<T>*>(packed) : nullptr;
   job.residual = aligned_rows(ctx, epilogue.residual, tiles.rows, weights.outputs);
   job.y = job.outputs == weights.outputs ? y : ctx.scratch<T>(tiles.rows * job.outputs);
@@ -91,11 +91,11 @@ ConvJob<T> make_conv_job(Context& ctx, const Tiles& tiles, Features<T> x, const 
 }
 
 // See conv/conv.h. `Exact` rules out TF32.
-template <bool Exact, class T>
+template <bool Exact, bool Gelu = false, class T>
 void conv(Context& ctx, const Tiles& tiles, const Features<T>& x, const Weights& weights, const Epilogue<T>& epilogue,
           T* y, char* packed = nullptr) {
   if (!tiles.rows) return;
-  const ConvJob<T> job = make_conv_job<Mma<T, Exact>>(ctx, tiles, x, weights, epilogue, y, packed);
+  const auto job = make_conv_job<Mma<T, Exact>, T, Gelu>(ctx, tiles, x, weights, epilogue, y, packed);
   choose_conv<Mma<T, Exact>>(ctx, job);
   if (job.y != y) copy_columns<T>(ctx, job.y, job.outputs, y, weights.outputs, tiles.rows, weights.outputs);
 }

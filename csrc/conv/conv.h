@@ -7,6 +7,7 @@
 #pragma once
 
 #include "core/columns.h"
+#include "layers/smooth.h"
 
 namespace jsparse {
 
@@ -38,7 +39,7 @@ struct ChannelAffine {
   }
 };
 
-// epilogue(v) = activate(norm(v + bias) + residual)
+// epilogue(v) = activate(norm(v + bias) + residual), and then GELU if a kernel's `Gelu` says so.
 template <class T>
 struct Epilogue : ChannelAffine {
   const T* residual = nullptr;

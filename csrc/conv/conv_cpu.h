@@ -12,7 +12,7 @@
 namespace jsparse {
 
 // Finishes and stores a row of sums.
-template <class T>
+template <class T, bool Gelu = false>
 class RowEpilogue {
  public:
   using A = Wide<T>;
@@ -30,10 +30,13 @@ class RowEpilogue {
     const int outputs = outputs_;
     const A *scale = scale_, *shift = scale + outputs, slope = slope_;
     T* __restrict__ y = y_ + row * outputs;
+    const auto activated = [slope](A value) JS_INLINED {
+      return T(Gelu ? epilogue_gelu(activate(value, slope)) : activate(value, slope));
+    };
     if (const T* residual = residual_ ? residual_ + row * outputs : nullptr)
-      for (int c = 0; c < outputs; ++c) y[c] = T(activate(sums[c] * scale[c] + shift[c] + A(residual[c]), slope));
+      for (int c = 0; c < outputs; ++c) y[c] = activated(sums[c] * scale[c] + shift[c] + A(residual[c]));
     else
-      for (int c = 0; c < outputs; ++c) y[c] = T(activate(sums[c] * scale[c] + shift[c], slope));
+      for (int c = 0; c < outputs; ++c) y[c] = activated(sums[c] * scale[c] + shift[c]);
   }
 
  private:
@@ -56,7 +59,8 @@ class CpuConv {
     run_tasks(int64_t(weights.taps) * panels_, [&](int64_t task) { pack(weights, task / panels_, task % panels_); });
   }
 
-  void run(Context& ctx, const PairLists& lists, const RowEpilogue<T>& store_row) const {
+  template <class StoreRow>
+  void run(Context& ctx, const PairLists& lists, StoreRow store_row) const {
     sum_blocks<T>(ctx, lists, width_, [&](const TapBlock<T>& block) { add_tap(block); }, store_row);
   }
 
@@ -102,11 +106,11 @@ class CpuConv {
 };
 
 // The weights are Wide<T>. A CPU that has products of bfloat16 rounds them to that for such features, as a GPU does.
-template <class T>
+template <bool Gelu = false, class T>
 void conv(Context& ctx, const PairLists& lists, const Features<T>& x, const Weights& weights,
           const Epilogue<T>& epilogue, T* y) {
   if (!lists.stride) return;
-  const RowEpilogue<T> store_row(ctx, epilogue, weights.outputs, y);
+  const RowEpilogue<T, Gelu> store_row(ctx, epilogue, weights.outputs, y);
   if constexpr (std::is_same_v<T, bfloat16>) {
 #if JS_BFLOAT16_DOT
     if (Bfloat16Dot::is_available()) return narrow_conv<Bfloat16Dot, float>(ctx, lists, x, weights, store_row);

@@ -57,7 +57,7 @@ struct ConvOperands {
   }
 };
 
-template <class T>
+template <class T, bool Gelu = false>
 struct ConvJob : ConvOperands<T> {
   using ConvOperands<T>::outputs, ConvOperands<T>::columns;
   const Wide<T>* affine;  // null, or [2][columns]: scales, then shifts
@@ -109,7 +109,7 @@ struct ConvJob : ConvOperands<T> {
         }
         Pack<T, V> result;
         JS_UNROLL
-        for (int e = 0; e < V; ++e) result.at[e] = T(values[e]);
+        for (int e = 0; e < V; ++e) result.at[e] = T(Gelu ? epilogue_gelu(values[e]) : values[e]);
         store<V>(y + int64_t(row) * outputs + c, result);
       }
     }

@@ -8,6 +8,9 @@
 
 namespace jsparse {
 
+// GELU has units of its own, so that its code stays out of the other layers' kernels.
+inline Unit with_gelu(const Unit& unit) { return {unit.dtype, {unit.variant[0], true}}; }
+
 // `map` is the outputs of "tiles" on a GPU and of "pairs" on the CPU, or none to join each row to itself. `rest` has
 // further channels of x. `packed` is what "pack_weights" made of the same weight, bias and norm.
 struct ConvOp : Definition {
@@ -24,6 +27,7 @@ struct ConvOp : Definition {
   double eps = real("eps", {}, 0), slope = real("slope", {}, 1);
   Size more_channels;
   Tensor rest = optional("rest", x.dtype(), {sources, more_channels}), packed = optional("packed", kInt32);
+  bool gelu = flag("gelu");
   Output y = output("y");
 
   Tensor per_output(const char* name) { return optional(name, floats(), {weight.outputs()}); }
@@ -34,20 +38,21 @@ struct ConvOp : Definition {
     check_map(*this, map, weight.taps(), sources, targets);
     require(bool(mean) == bool(variance) && (mean || !(gamma || beta)), "a mean and a variance for its norm");
     y.make(x.dtype(), {targets, weight.outputs()});
-    return conv_unit(*this, x.dtype(), exact);
+    const Unit unit = conv_unit(*this, x.dtype(), exact);
+    return gelu ? with_gelu(unit) : unit;
   }
 
-  template <class T, bool Exact>
+  template <class T, bool Exact, bool Gelu = false>
   void run(Context& ctx) {
     const Weights weights = weight.view(weight.values.param(), flipped);
     const ChannelAffine affine{bias.param(), mean.param(), variance.param(), gamma.param(), beta.param(), eps};
     const Epilogue<T> epilogue{affine, residual.data<T>(), Wide<T>(slope)};
     const Features<T> features{x.data<T>(), sources, rest.numel() ? rest.data<T>() : nullptr, channels};
 #ifdef __CUDACC__
-    conv<Exact>(ctx, tiles_of(map, weights.taps, targets), features, weights, epilogue, y.data<T>(),
-                packed.data<char>());
+    conv<Exact, Gelu>(ctx, tiles_of(map, weights.taps, targets), features, weights, epilogue, y.data<T>(),
+                      packed.data<char>());
 #else
-    conv(ctx, pair_lists(map, weights.taps, targets), features, weights, epilogue, y.data<T>());
+    conv<Gelu>(ctx, pair_lists(map, weights.taps, targets), features, weights, epilogue, y.data<T>());
 #endif
   }
 };
@@ -80,7 +85,7 @@ struct PackWeightsOp : Definition {
     return conv_unit(*this, features, exact);
   }
 
-  template <class T, bool Exact>
+  template <class T, bool Exact, bool = false>
   void run([[maybe_unused]] Context& ctx) {
 #ifdef __CUDACC__
     pack_layers<Mma<T, Exact>>(ctx, weights.size, [&](int layer) {
@@ -96,6 +101,7 @@ struct PackWeightsOp : Definition {
 inline Units forward_conv_units(jsparse_device device) {
   Units units = conv_units(device);
   if (device == JSPARSE_CPU) units.push_back({kBfloat16, {false}});
+  for (const Unit& unit : Units(units)) units.push_back(with_gelu(unit));
   return units;
 }
 

@@ -23,7 +23,6 @@ JS_INLINE A normal_integral(A z) {
   return std::erfc(z * A(-0.70710678118654752440)) / 2;
 }
 
-#ifndef __CUDACC__
 // The coefficients are from the lowest power up.
 template <class... Higher>
 JS_INLINE float polynomial(float x, float lowest, Higher... higher) {
@@ -33,6 +32,7 @@ JS_INLINE float polynomial(float x, float lowest, Higher... higher) {
     return lowest;
 }
 
+#ifndef __CUDACC__
 // exp(-x) = 2^-n * exp(r), with r = n ln 2 - x no larger than ln 2 / 2.
 JS_INLINE float decay(float x) {
   constexpr float kRounder = 0x1.8p23f;  // adding it leaves the nearest integer in the low bits
@@ -52,16 +52,25 @@ JS_INLINE float hyperbolic_tangent(float z) {
   return std::abs(z) < 0.3f ? series : quotient;
 }
 
+#endif
+
 // The tail beyond a is exp(-a^2 / 2) * t * P(t), with t = 1 / (1 + a / 3). P is a least-squares fit for a up to 15,
 // whose relative error is below 1e-7.
-JS_INLINE float normal_integral(float z) {
+JS_INLINE float fitted_normal_integral(float z) {
   const float t = 3 / (3 + std::abs(z));
   const float tail = decay(z * z / 2) * t *
                      polynomial(t, 0.132956132f, 0.133555934f, 0.112534516f, 0.11955893f, -0.0527977757f, 0.218542323f,
                                 -0.271301717f, 0.129796401f, -0.0228447244f);
   return z < 0 ? tail : 1 - tail;
 }
+
+#ifndef __CUDACC__
+JS_INLINE float normal_integral(float z) { return fitted_normal_integral(z); }
 #endif
+
+// For a convolution's epilogue, where the many instructions of a GPU's erfc would cost as much as a pass of their own.
+JS_INLINE float epilogue_gelu(float z) { return z * fitted_normal_integral(z); }
+JS_INLINE double epilogue_gelu(double z) { return z * normal_integral(z); }
 
 template <class A>
 JS_INLINE A logistic(A z) {

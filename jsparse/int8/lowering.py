@@ -102,7 +102,11 @@ class Lowering:
                 "pool_int8", [y], step.over, x=x.value, **walk, **self._epilogue(name, like, into, x.scales, 0, 0)
             )
         (scale, shift), added_scales = self._network.affine(step), added[0].scales if added else 0
-        args = {"x": x.value, "residual": [each.value for each in added], "slope": step.number("slope", 1)}
+        args: dict[str, Any] = {
+            "x": x.value,
+            "residual": [each.value for each in added],
+            "slope": step.number("slope", 1),
+        }
         if step.op == "conv":
             weight = self._network.weight(step)
             grid = self._grid(name, weight, x.scales)

@@ -48,7 +48,9 @@ class Network:
             for step in recording.recorder.steps
         ]
         self.outputs = [value.final for value in (*(var.value for var in recording.results), *more_outputs)]
-        self.steps = passes.optimized(named, self.outputs)
+        # The epilogue in 8 bits has no GELU, which wouldn't give the same bits on every device.
+        fused = passes.fuse_epilogues(passes.drop_unused(named, self.outputs), self.outputs, gelu=False)
+        self.steps = passes.sites_first(fused, self.outputs)
         self._lasting = lasting_values(recording)
         self._constant = set(self._lasting)
         for step in self.steps:

@@ -42,7 +42,8 @@ class RecordingBackend(Backend):
 
     @staticmethod
     def conv(x: Any, weight: Any, bias: Any, wiring: Wiring, transposed: bool = False) -> Any:
-        return conv(*active().rounding(x, weight, transposed), bias, wiring, transposed)
+        x, weight = active().rounding(x, weight, transposed)
+        return conv(x, weight, bias, wiring, transposed)
 
     @staticmethod
     def norm(x: Any, spec: Norm) -> Any:  # type: ignore[override]

@@ -6,12 +6,13 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from jsparse.ops.field_records import Activation
 from jsparse.ops.records import Combination
 from jsparse.program.steps import Step, Value
 
 # A convolution's epilogue applies these in this order.
-_EPILOGUE = ("mean", "residual", "slope")
-_FEATURES = ("x", "signs", "other", "residual")  # of the steps that can become one
+_EPILOGUE = ("mean", "residual", "slope", "gelu")
+_FEATURES = ("x", "z", "signs", "other", "residual")  # of the steps that can become one
 
 
 def drop_unused(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
@@ -28,6 +29,8 @@ def _as_epilogue(step: Step, y: Value, uses: Counter[Value]) -> dict[str, list] 
     args = step.args
     if step.op == "gate" and args["x"][0].final is y is args["signs"][0].final and 0 <= step.number("slope", 1) < 1:
         return {"slope": args["slope"]}
+    if step.op == "activate" and step.number("kind", 0) == Activation.GELU and not args.get("dy"):
+        return {"gelu": [1]}
     if step.op == "combine" and step.number("kind", 0) == Combination.ADD:
         others = [value for value in args["x"] + args["other"] if value.final is not y]
         return {"residual": others} if others else None
@@ -40,7 +43,8 @@ def _as_epilogue(step: Step, y: Value, uses: Counter[Value]) -> dict[str, list] 
 
 
 def _stages(args: dict[str, list]) -> list[int]:
-    return [stage for stage, name in enumerate(_EPILOGUE) if args.get(name, [1]) != [1]]
+    absent = {"slope": [1], "gelu": [0]}
+    return [stage for stage, name in enumerate(_EPILOGUE) if name in args and args[name] != absent.get(name)]
 
 
 def _in_bfloat16(narrowing: Step, makers: Mapping[Value, Step], uses: Counter[Value]) -> Step:
@@ -60,7 +64,7 @@ def _in_bfloat16(narrowing: Step, makers: Mapping[Value, Step], uses: Counter[Va
     return replace(wide, args={**wide.args, **sources}, results=narrowing.results + wide.results[1:])
 
 
-def fuse_epilogues(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
+def fuse_epilogues(steps: Sequence[Step], outputs: Sequence[Value], gelu: bool = True) -> list[Step]:
     """Has a convolution apply the fixed norm, the sum and the activation that alone read its result.
 
     In a backward pass this adds a branch's gradient within the kernel that makes the other.
@@ -74,7 +78,12 @@ def fuse_epilogues(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step
         for y in plain.reads():
             conv = convolutions.get(y) if uses[y] == 1 else None
             more = conv and _as_epilogue(plain, y, uses)
-            if conv and more and max(_stages(conv.args), default=-1) < min(_stages(more)):
+            if (
+                conv
+                and more
+                and (gelu or "gelu" not in more)
+                and max(_stages(conv.args), default=-1) < min(_stages(more))
+            ):
                 del placed[conv]
                 step = replace(
                     conv, args={**conv.args, **more}, results=step.results[:1], layers=conv.layers + plain.layers

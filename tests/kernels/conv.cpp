@@ -28,7 +28,7 @@ struct Case {
   bool transposed;  // also adds a bias, a residual and a ReLU
 };
 
-template <class T, bool Exact>
+template <class T, bool Exact, bool Gelu = false>
 void check_case(const Case& shape) {
   const auto [rows, taps, inputs, outputs, transposed] = shape;
   const int sources = rows + 3;
@@ -60,10 +60,10 @@ void check_case(const Case& shape) {
     split_columns(ctx, x_data, sources, inputs, std::vector<Part<T>>{{first, split}, {rest, inputs - split}});
     features = {first, sources, rest, split};
   }
-  conv<Exact>(ctx, {targets, steps, tile_sources, taps, rows}, features, weights, epilogue, y);
+  conv<Exact, Gelu>(ctx, {targets, steps, tile_sources, taps, rows}, features, weights, epilogue, y);
   weight_grad<Exact>(ctx, lists, x_data, sources, dy_data, grad);
 #else
-  conv(ctx, lists, Features<T>{x_data, sources}, weights, epilogue, y);
+  conv<Gelu>(ctx, lists, Features<T>{x_data, sources}, weights, epilogue, y);
   weight_grad(ctx, lists, ctx.upload<Wide<T>>(x), ctx.upload<Wide<T>>(dy), grad);
   if constexpr (std::is_same_v<T, bfloat16>) {
     T* paired = ctx.scratch<T>(rows * outputs);
@@ -87,7 +87,8 @@ void check_case(const Case& shape) {
       for (int c = 0, source = table[k * rows + row]; source >= 0 && c < inputs; ++c)
         sum += x[source * inputs + c] * w[weights.index(k, c, output)];
     if (transposed) sum = greater(0.0, sum + bias[output] + dy[row * outputs + output]);
-    EXPECT(got[row * outputs + output] == double(T(sum)));
+    const double result = got[row * outputs + output];
+    EXPECT(Gelu ? is_near<T>(result, sum * std::erfc(-sum / std::sqrt(2)) / 2) : result == double(T(sum)));
   }
 }
 
@@ -102,7 +103,9 @@ int main() {
     for_each_type([&](auto type) { check_case<decltype(type), false>(shape); });
 #ifdef __CUDACC__
     check_case<float, true>(shape);
+    check_case<__half, false, JSPARSE_SM >= 90>(shape);
 #else
+    if (shape.rows < kManyRows) check_case<float, false, true>(shape);
     if (shape.rows <= kManyRows && shape.outputs < 100) check_case<bfloat16, false>(shape);
 #endif
   }

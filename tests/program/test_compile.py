@@ -280,13 +280,28 @@ def test_only_modules_are_taken(tmp_path):
             function(F.relu, *more)
 
 
+def operations_in(path):
+    """Those on features."""
+    with safe_open(path, "numpy") as file:
+        steps = json.loads(file.metadata()["jsparse.program"])["steps"]
+    return [step["op"] for step in steps if step["op"] not in ("sites", "map", "indices")]
+
+
 def test_bfloat16_layers_are_fused_on_either_device(device, tmp_path):
     model, x = small().eval(), tensor()
     with jsparse.autocast("bfloat16"), jt.no_grad():
         jsparse.export(model, x, tmp_path / "model")
         got = jsparse.compile(model, strict=True)(x).values
-    with safe_open(tmp_path / "model", "numpy") as file:
-        steps = json.loads(file.metadata()["jsparse.program"])["steps"]
-    assert [step["op"] for step in steps if step["op"] not in ("sites", "map", "indices")] == ["cast", *["conv"] * 4]
+    assert operations_in(tmp_path / "model") == ["cast", *["conv"] * 4]
     assert got.dtype == "bfloat16"
     assert_close(got, numpy(model(x).values), "bfloat16")
+
+
+@pytest.mark.parametrize("dtype", ["float64", "float32", "bfloat16"])
+def test_gelu_and_a_residual_join_linear_layers(device, dtype, tmp_path):
+    model = Lambda(lambda x, up, down: x + down(F.gelu(up(x))), spnn.Linear(4, 200), spnn.Linear(200, 4))
+    model, x = scrambled(model, 0, "float64" if dtype == "float64" else "float32").eval(), tensor().cast(dtype)
+    jsparse.export(model, x, tmp_path / "model")
+    assert operations_in(tmp_path / "model") == ["conv", "conv"]
+    with jt.no_grad():
+        assert_agree(jsparse.compile(model, strict=True), model, x)
