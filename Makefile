@@ -47,7 +47,7 @@ build/cpu/conv-%: tests/kernels/conv.cpp tests/kernels/harness.h $(HEADERS)
 # Compiles the kernel programs for Hopper, and for the older tiers those whose code differs there.
 # Then it builds the library for the other cards, and reads the binaries. It needs nvcc 12.8 but no GPU.
 TIERS := 75 80 90a
-programs_of = $(if $(filter 90a,$1),$(KERNEL_TESTS),conv fields $(if $(filter 75,$1),geometry))
+programs_of = $(if $(filter 90a,$1),$(KERNEL_TESTS),conv int8 fields $(if $(filter 75,$1),geometry))
 CUDA_TESTS := $(foreach tier,$(TIERS),$(KERNEL_TESTS:%=build/sm_$(tier)/%))
 cuda-check: $(foreach tier,$(TIERS),$(addprefix build/sm_$(tier)/,$(call programs_of,$(tier)))) .venv/test-tools
 	$(BIN)/python tests/kernels/check_cards.py

@@ -8,6 +8,7 @@ namespace jsparse {
 
 using Int8Mma = Mma<int8_t, false>;
 
+template <bool OnlyCodes>
 struct Int8ConvJob : ConvOperands<int8_t> {
   Rescale epilogue;
 
@@ -15,33 +16,33 @@ struct Int8ConvJob : ConvOperands<int8_t> {
 
   template <int N>
   JS_DEVICE void prefetch_residual(int row) const {
-    if (epilogue.residual.dtype == Dtype::kInt8)
-      prefetch_columns<N>(static_cast<const int8_t*>(epilogue.residual.data), row);
+    if (OnlyCodes) prefetch_columns<N>(static_cast<const int8_t*>(epilogue.residual.data), row);
   }
 
   // As ConvJob::store_rows.
   template <bool, int Blocks>
   JS_DEVICE void store_rows(const int (&sums)[Blocks][4], const int (&rows)[2], int first_column) const {
     constexpr int V = kPerThread<int8_t>;
-    epilogue.specialized([&](const Rescale& typed) {
+    const Rescale typed = epilogue.typed<OnlyCodes>();
+    JS_UNROLL
+    for (int i = 0; i < 2 * (Blocks * 2 / V); ++i) {
+      const int run = i / 2, c = first_column + (run * 4 + lane_id() % 4) * V, row = rows[i % 2];
+      if (c >= outputs || row < 0) continue;
+      float values[V];
       JS_UNROLL
-      for (int i = 0; i < 2 * (Blocks * 2 / V); ++i) {
-        const int run = i / 2, c = first_column + (run * 4 + lane_id() % 4) * V, row = rows[i % 2];
-        if (c >= outputs || row < 0) continue;
-        float values[V];
-        JS_UNROLL
-        for (int e = 0; e < V; ++e) values[e] = sums[run * V / 2 + e / 2][i % 2 * 2 + e % 2];
-        typed.store(row, c, values);
-      }
-    });
+      for (int e = 0; e < V; ++e) values[e] = sums[run * V / 2 + e / 2][i % 2 * 2 + e % 2];
+      typed.store(row, c, values);
+    }
   }
 };
 
-inline void conv_int8(Context& ctx, const Tiles& tiles, const Features<int8_t>& x, const Weights& weights,
-                      const Rescale& epilogue, char* packed = nullptr) {
+// `OnlyCodes` needs an epilogue that has_only_codes().
+template <bool OnlyCodes>
+void conv_int8(Context& ctx, const Tiles& tiles, const Features<int8_t>& x, const Weights& weights,
+               const Rescale& epilogue, char* packed = nullptr) {
   if (!tiles.rows) return;
   if (!packed) packed = pack_weights<Int8Mma>(ctx, weights, {});
-  Int8ConvJob job{make_conv_operands(ctx, tiles, x, weights, packed), epilogue};
+  Int8ConvJob<OnlyCodes> job{make_conv_operands(ctx, tiles, x, weights, packed), epilogue};
 
   // Rows of any type are padded as bytes.
   const auto bytes = [](const CodesOrFloats& array) { return facts_of(array.dtype).bytes; };

@@ -27,16 +27,19 @@ struct ConvInt8Op : Definition {
     require(weight.taps() * weight.inputs() <= kMostTerms, "up to 131071 taps times inputs, so that sums fit int32");
     weight.check_packed(*this, packed, Dtype::kInt8);
     check_map(*this, map, weight.taps(), sources, targets);
-    return y.make(epilogue.dtype, {targets, weight.outputs()}), epilogue.check(*this, y), Unit();
+    y.make(epilogue.dtype, {targets, weight.outputs()}), epilogue.check(*this, y);
+    return {Dtype::kNone, {epilogue.into(y).has_only_codes()}};
   }
 
+  template <bool OnlyCodes>
   void run(Context& ctx) {
     const Weights weights = weight.view(weight.values.param(), false);
     const Features<int8_t> features{x.data<int8_t>(), sources, rest.numel() ? rest.data<int8_t>() : nullptr, channels};
 #ifdef __CUDACC__
-    conv_int8(ctx, tiles_of(map, weights.taps, targets), features, weights, epilogue.into(y), packed.data<char>());
+    conv_int8<OnlyCodes>(ctx, tiles_of(map, weights.taps, targets), features, weights, epilogue.into(y),
+                         packed.data<char>());
 #else
-    conv_int8(ctx, pair_lists(map, weights.taps, targets), features, weights, epilogue.into(y));
+    conv_int8<OnlyCodes>(ctx, pair_lists(map, weights.taps, targets), features, weights, epilogue.into(y));
 #endif
   }
 };
@@ -54,9 +57,10 @@ struct PackInt8WeightsOp : Definition {
       weight(layer).check(*this, int(weight(layer).inputs()));
       packed[layer].make(kInt32, {weight(layer).packed_size(*this, Dtype::kInt8)});
     }
-    return {};
+    return {Dtype::kNone, {true}};
   }
 
+  template <bool>
   void run([[maybe_unused]] Context& ctx) {
 #ifdef __CUDACC__
     pack_layers<Int8Mma>(ctx, weights.size, [&](int layer) {
@@ -66,6 +70,8 @@ struct PackInt8WeightsOp : Definition {
   }
 };
 
-JS_OPERATIONS(one_unit, ConvInt8Op, PackInt8WeightsOp)
+inline Units conv_int8_units(jsparse_device) { return {{Dtype::kNone, {false}}, {Dtype::kNone, {true}}}; }
+
+JS_OPERATIONS(conv_int8_units, ConvInt8Op, PackInt8WeightsOp)
 
 }  // namespace jsparse

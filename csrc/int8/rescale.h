@@ -109,11 +109,13 @@ struct Rescale {
     y.write(row * channels + c, values);
   }
 
-  // f(this). Between 8-bit layers its types are constants, which leaves no branch on them in the code of f.
-  template <class F>
-  JS_DEVICE void specialized(F f) const {
-    const bool all_codes = y.dtype == Dtype::kInt8 && residual.dtype == Dtype::kInt8;
-    all_codes ? f(Rescale{factors, {residual.data}, {y.data}, channels, slope}) : f(*this);
+  // Whether it lies between 8-bit layers. Kernels for that case take it `typed`: with constants for its types, they
+  // have no branches on them, which on a GPU would cost registers.
+  bool has_only_codes() const { return y.dtype == Dtype::kInt8 && residual.dtype == Dtype::kInt8; }
+
+  template <bool OnlyCodes>
+  JS_DEVICE Rescale typed() const {
+    return OnlyCodes ? Rescale{factors, {residual.data}, {y.data}, channels, slope} : *this;
   }
 
   // f(V as a constant), for the widest V that these arrays and `x` allow.

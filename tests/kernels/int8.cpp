@@ -148,12 +148,13 @@ int main() {
     cases.push_back({kManyRows, 3, 272, outputs, 96, Codes::kAny, 0});
   }
   cases.push_back({3 * kManyRows, 3, 128, 128, 0, Codes::kExtreme, 0});
-  const auto chosen = [](auto&&... arguments) { conv_int8(arguments...); };
+  const auto between_layers = [](auto&&... arguments) { conv_int8<true>(arguments...); };
+  const auto any = [](auto&&... arguments) { conv_int8<false>(arguments...); };
   for (const Case& shape : cases) {
-    check_conv<int8_t, int8_t>(shape, chosen), check_conv<float, int8_t>(shape, chosen);
-    check_conv<float16, float16>(shape, chosen), check_conv<int8_t, float>(shape, chosen);
+    check_conv<int8_t, int8_t>(shape, between_layers), check_conv<float, int8_t>(shape, any);
+    check_conv<float16, float16>(shape, any), check_conv<int8_t, float>(shape, any);
 #ifndef __CUDACC__
-    check_conv<int8_t, int8_t>(shape, conv_int8_by<PlainVnni>);
+    check_conv<int8_t, int8_t>(shape, conv_int8_by<PlainVnni, true>);
 #endif
   }
   for (int channels : {3, 20, 48})
