@@ -134,11 +134,14 @@ struct AttendJob {
 };
 
 // With p an edge's probability, its score has the gradient p * (dy . value - dy . y). The last term is the baseline.
+// The rounding of y shifts it alike for all edges, which over many would outweigh their sum. The scores' gradients
+// should add up to zero, so what they do add up to is that shift, and it is taken out again.
 template <class T, int V, bool Packed>
 struct QueryGradientJob {
   using A = Wide<T>;
-  using State = EdgeSums<A, V>;
-  using Total = EdgeSums<double, V>;
+  static constexpr int kMeanKey = V, kShift = 2 * V;  // places of further sums, after those of the query's gradient
+  using State = EdgeSums<A, kShift + 1>;
+  using Total = EdgeSums<double, kShift + 1>;
   EdgeAttention<T> in;
   EdgeLists incoming;
   int lanes;
@@ -150,20 +153,25 @@ struct QueryGradientJob {
     const HeadLane<V, Packed> lane(column, in.size, lanes);
     const int64_t own = in.place(target, lane.head), softmax = int64_t(target) * in.heads + lane.head;
     const A baseline = lane.dot(dy + own, y + own), log_sum_exp = in.log_sum_exp[softmax];
-    if (!lane.first && run.begin == incoming.of(target).begin) baselines[softmax] = baseline;
     State state;
     incoming.each(run, [&](int64_t source, int) {
       const int64_t at = in.place(source, lane.head);
       const A probability = std::exp(lane.dot(in.q + own, in.k + at) * in.scale - log_sum_exp);
-      lane.add(state.at, in.k + at, probability * (lane.dot(dy + own, in.v + at) - baseline));
+      const A gradient = probability * (lane.dot(dy + own, in.v + at) - baseline);
+      lane.add(state.at, in.k + at, gradient), lane.add(state.at + kMeanKey, in.k + at, probability);
+      state.at[kShift] += gradient;
     });
     return state;
   }
 
   template <class Sum>
-  JS_DEVICE void finish(int target, int column, const EdgeSums<Sum, V>& sums) const {
+  JS_DEVICE void finish(int target, int column, EdgeSums<Sum, kShift + 1> sums) const {
     const HeadLane<V, Packed> lane(column, in.size, lanes);
-    lane.write(dq + in.place(target, lane.head), sums.at, Sum(in.scale));
+    const int64_t own = in.place(target, lane.head);
+    const Sum shift = sums.at[kShift], baseline = lane.dot(dy + own, y + own) + shift;
+    if (!lane.first) baselines[int64_t(target) * in.heads + lane.head] = baseline;
+    for (int e = 0; e < V; ++e) sums.at[e] -= shift * sums.at[kMeanKey + e];
+    lane.write(dq + own, sums.at, Sum(in.scale));
   }
 };
 

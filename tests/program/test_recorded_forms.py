@@ -175,7 +175,7 @@ ON_SITES = {
     "pruned": lambda: Lambda(lambda x, f, g: g(jsparse.prune(y := f(x), y.values[:, 0] > 0)), conv(), conv(2, 2)),
     "union": lambda: Lambda(lambda x, f, g, h: h(f(x) - g(x)), conv(3, 2), conv(2, 2), conv()),
     "same sites anew": lambda: Lambda(lambda x, f: jsparse.cat([x + (y := f(x)), x * y]), conv(1, generative=True)),
-    "operands": lambda: Lambda(lambda x: x * x.values[:, :1].sigmoid() + np.float64([1, 2, 3, 4])),
+    "operands": lambda: Lambda(lambda x: x * x.values[:, :1].sqr() + np.float64([1, 2, 3, 4])),
     "coordinates": lambda: Lambda(lambda x: x + x.indices[:, :].float64() * x.indices[:, 1:2].float64()),
     "attention": lambda: spnn.SerializedAttention(4, 2, 16, "hilbert-trans"),
     "handles": lambda: Lambda(lambda x, f: f(SparseTensor(x.values * 2, x.indices, x.stride)), conv()),
