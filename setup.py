@@ -1,7 +1,17 @@
 """Builds the host module. Everything else is declared in pyproject.toml."""
 
 import runpy
+import subprocess
+import sys
 from glob import glob
+
+try:
+    # This came with setuptools 64, the least that pyproject.toml asks for. Python 3.9 brings 58, and 3.12 none.
+    import setuptools.command.editable_wheel  # noqa: F401
+except ImportError:
+    if sys.argv[1:] == ["develop"]:  # pip fetches its own for the build
+        sys.exit(subprocess.call([sys.executable, "-m", "pip", "install", "--editable", "."]))
+    sys.exit("setup.py needs setuptools 64 or later: run `pip install --upgrade setuptools`, or use `pip install .`")
 
 from setuptools import Extension, find_packages, setup
 from setuptools.command.build_ext import build_ext

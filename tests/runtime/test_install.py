@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import tarfile
 
 import pytest
 from helpers import ROOT, output_of, python
@@ -27,11 +28,23 @@ def test_building_without_a_compiler_gets_the_remedy(source, tmp_path):
     assert build.returncode and "apt install g++" in build.stdout + build.stderr
 
 
+def test_setup_py_without_setuptools(tmp_path):
+    """As in a new environment of Python 3.12. `develop` goes to pip, for which a script stands in."""
+    (tmp_path / "pip.py").write_text("import sys; print(*sys.argv[1:]); sys.exit(3)")
+    (tmp_path / "setuptools.py").write_text("raise ImportError")
+    develop, other = (python("setup.py", job, cwd=ROOT, PYTHONPATH=str(tmp_path)) for job in ("develop", "build_ext"))
+    assert (develop.returncode, develop.stdout) == (3, "install --editable .\n")
+    assert other.returncode == 1 and "pip install --upgrade setuptools" in other.stderr
+
+
 def test_a_wheel_with_built_kernels_works_from_a_read_only_folder(source, tmp_path):
     """It has no sparsehash, a space in its path, and no cache to build in."""
     site = tmp_path / "site packages"
     output_of("-m", "jsparse", "build", "--device", "cpu", "--output", source / "jsparse/lib")
     output_of("-m", "build", "--outdir", tmp_path, source, CPPFLAGS="-DJSPARSE_NO_SPARSEHASH")
+    with tarfile.open(*tmp_path.glob("*.tar.gz")) as sdist:
+        names = {name.partition("/")[2] for name in sdist.getnames()}
+    assert {"Makefile", "docs/tutorial.md", "examples/deploy/CMakeLists.txt", "tests/conftest.py"} <= names
     output_of("-m", "pip", "install", "--no-deps", "--no-compile", "--target", site, *tmp_path.glob("*.whl"))
     files = set(site.rglob("*"))
     assert {site / "jsparse/py.typed", site / "jsparse/csrc/binding/cub_13.cuh"} <= files
