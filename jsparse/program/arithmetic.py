@@ -173,6 +173,8 @@ def _relation(kind: int) -> Callable[[StandIn, Any], StandIn]:
 def concat(arr: Sequence[Any], dim: int = 0) -> StandIn:
     parts = list(map(floats, arr))
     shape, axis = parts[0].shape, range(parts[0].ndim)[dim]
+    if axis and all(isinstance(part.shape[0], Count) for part in parts):
+        parts = [active().with_rows(part, shape[0]) for part in parts]  # such as an argument with a row for each item
     if any(part.shape[:axis] + part.shape[axis + 1 :] != shape[:axis] + shape[axis + 1 :] for part in parts):
         raise Unrecordable(f"it joins Vars of the shapes {[list(part.shape) for part in parts]}")
     length = sum(part.shape[axis] for part in parts)

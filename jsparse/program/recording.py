@@ -65,6 +65,7 @@ def naming_the_line(model: nn.Module) -> Iterator[None]:
         place = getattr(error, "place", None) or (users[-1] if users else _definition(type(model).execute))
         reason = str(error)
         if not isinstance(error, Unrecordable):
+            reason = reason.replace(f"got {StandIn.__name__}", "got Var")  # as the network's author knows it
             reason = f"it can't be recorded ({type(error).__name__}: {reason.strip().partition(chr(10))[0][:200]})"
         raise Unrecordable(reason, place) from error
 

@@ -112,6 +112,11 @@ def test_what_cant_be_recorded_runs_eagerly(device, function, tmp_path):
     assert before == (jt.concat, jt.array, nn.Linear.execute) and not any(tmp_path.iterdir())
 
 
+def test_a_mistake_in_the_network_is_told_in_its_own_terms():
+    with pytest.raises(RuntimeError, match="broadcast takes a SparseTensor, got Var"):
+        jsparse.compile(Lambda(lambda x: jsparse.broadcast(x.values, x)), strict=True)(tensor())
+
+
 def test_side_effects_happen_once_for_each_call(device):
     seen = []
 

@@ -12,6 +12,7 @@ import jsparse
 import jsparse.nn as spnn
 import jsparse.nn.functional as F
 from jsparse.program import compiled
+import jittor as jt
 from jittor import nn
 
 pytestmark = needs_direct_binding
@@ -127,6 +128,23 @@ def test_vectors_and_rows_for_each_item(device, recordings):
         )
         assert_close(got[0], wanted[0], 1e-5), assert_close(got[1], wanted[1], 1e-5)
     assert len(recordings) == 1
+
+
+def test_an_argument_with_a_row_for_each_item_joins_pooled_features(device, recordings):
+    class Joined(nn.Module):
+        def execute(self, x, per_item):
+            return jt.concat([F.global_avg_pool(x), per_item, per_item * 2], 1)
+
+    fast = jsparse.compile(Joined(), strict=True)
+    for items in (2, 1, 3):
+        x, rng = tensor(items, 40 * items, items), np.random.default_rng(items)
+        per_item, dy = var(rng.normal(size=(items, 2)), "float32"), rng.normal(size=(items, 8))
+        got = fast(x, per_item)
+        assert_close(gradients(got, dy, [per_item])[0], dy[:, 4:6] + 2 * dy[:, 6:], "float32")
+        assert_close(got, Joined()(x, per_item).numpy(), "float32")
+    assert len(recordings) == 1
+    with pytest.raises(ValueError, match=r"4 values to \[3, 2\]"):
+        fast(x, var(np.ones((2, 2), np.float32)))
 
 
 def test_a_vector_that_is_as_long_as_the_rows_by_chance(device):
