@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import sys
 from importlib import import_module
 from typing import Any
 
 _PACKAGES = {"laspy": "laspy[lazrs]", "lazrs": "laspy[lazrs]", "lzf": "python-neo-lzf", "collada": "pycollada"}
+if sys.version_info < (3, 10):
+    _PACKAGES["fast_simplification"] = "fast-simplification<0.1.13"  # as in pyproject.toml
 
 
 def require(module: str, purpose: str) -> Any:
