@@ -5,12 +5,14 @@ import subprocess
 import sys
 from glob import glob
 
+# As setuptools does itself from version 80. Earlier ones fetch pre-releases of dependencies that they can't build.
+if sys.argv[1:] in (["develop"], ["develop", "--user"]):
+    sys.exit(subprocess.call([sys.executable, "-m", "pip", "install", "--editable", ".", *sys.argv[2:]]))
+
 try:
     # This came with setuptools 64, the least that pyproject.toml asks for. Python 3.9 brings 58, and 3.12 none.
     import setuptools.command.editable_wheel  # noqa: F401
 except ImportError:
-    if sys.argv[1:] == ["develop"]:  # pip fetches its own for the build
-        sys.exit(subprocess.call([sys.executable, "-m", "pip", "install", "--editable", "."]))
     sys.exit("setup.py needs setuptools 64 or later: run `pip install --upgrade setuptools`, or use `pip install .`")
 
 from setuptools import Extension, find_packages, setup

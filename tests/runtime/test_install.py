@@ -28,13 +28,19 @@ def test_building_without_a_compiler_gets_the_remedy(source, tmp_path):
     assert build.returncode and "apt install g++" in build.stdout + build.stderr
 
 
-def test_setup_py_without_setuptools(tmp_path):
-    """As in a new environment of Python 3.12. `develop` goes to pip, for which a script stands in."""
+@pytest.mark.parametrize("has_setuptools", [True, False])
+def test_develop_goes_to_pip(tmp_path, has_setuptools):
     (tmp_path / "pip.py").write_text("import sys; print(*sys.argv[1:]); sys.exit(3)")
-    (tmp_path / "setuptools.py").write_text("raise ImportError")
-    develop, other = (python("setup.py", job, cwd=ROOT, PYTHONPATH=str(tmp_path)) for job in ("develop", "build_ext"))
+    if not has_setuptools:
+        (tmp_path / "setuptools.py").write_text("raise ImportError")
+    develop = python("setup.py", "develop", cwd=ROOT, PYTHONPATH=str(tmp_path))
     assert (develop.returncode, develop.stdout) == (3, "install --editable .\n")
-    assert other.returncode == 1 and "pip install --upgrade setuptools" in other.stderr
+
+
+def test_setup_py_without_setuptools_gets_the_remedy(tmp_path):
+    (tmp_path / "setuptools.py").write_text("raise ImportError")
+    build = python("setup.py", "build_ext", cwd=ROOT, PYTHONPATH=str(tmp_path))
+    assert build.returncode == 1 and "pip install --upgrade setuptools" in build.stderr
 
 
 def test_a_wheel_with_built_kernels_works_from_a_read_only_folder(source, tmp_path):
