@@ -40,6 +40,7 @@ nav:
       - Tutorial: tutorial.md
       - installation.md
       - pytorch.md
+      - release-notes.md
   - Guides:
       - classify.md
       - segment.md
