@@ -68,6 +68,11 @@ class Plan:
             if not keeps_codes(step) and step.results[0] in self.narrow:
                 self.rounded[step.results[0]] = None
 
+    def may_be_rounded(self) -> dict[Value, None]:
+        """`rounded`, and what it gains once some steps stay in floats: the inputs of layers and of joins."""
+        inputs = (operands(step, "x") if step in self.layers else operands(step, "parts") for step in self.steps)
+        return {**self.rounded, **dict.fromkeys(value for values in inputs for value in values)}
+
     def operands(self, step: Step) -> list[tuple[Value, bool]]:
         """The `features` of a step in 8 bits, and whether it takes each in those."""
         multiplies = step in self.layers

@@ -49,7 +49,7 @@ def _probe(network: Network, steps: Sequence[Step], measured: Mapping[Any, list[
 
 
 def extremes(plan: Plan) -> Probe:
-    """By the key of each value that is rounded, `[2, channels]`: its greatest and its least."""
+    """By the key of each value that may be rounded, `[2, channels]`: its greatest and its least."""
     network, probing, measured = plan.network, Lowering(plan.network), {}
 
     def measure(value: Value) -> None:
@@ -57,12 +57,13 @@ def extremes(plan: Plan) -> Probe:
         measured[network.keys[value]] = [_pooled(probing, rows, kind) for kind in ("max", "min")]
 
     made = {value for step in network.steps for value in step.results}
-    for value in plan.rounded:
+    wanted = plan.may_be_rounded()
+    for value in wanted:
         if value not in made:
             measure(value)
     for step in network.steps:
         probing.steps.append(step)
-        for value in filter(plan.rounded.__contains__, step.results):
+        for value in filter(wanted.__contains__, step.results):
             measure(value)
     return _probe(network, probing.steps, measured)
 

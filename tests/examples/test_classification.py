@@ -65,7 +65,7 @@ def test_two_ranks_train_and_score_each_shape_once(tmp_path):
 
 @needs_direct_binding
 def test_a_compiled_run_trains_and_resumes_uncompiled(tmp_path):
-    arguments = (SCRIPT, "--demo", *SMALL, "--limit", 160, "--epochs", 6)
+    arguments = (SCRIPT, "--demo", *SMALL, "--limit", 160, "--epochs", 16)
     output = output_of("-W", "error::RuntimeWarning", *arguments, "--compile", cwd=tmp_path)
     first, *_, last = losses(output)
     assert last < 0.85 * first

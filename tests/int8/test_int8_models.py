@@ -73,6 +73,18 @@ def test_random_networks(device, seed, tmp_path):
             assert np.array_equal(got.values, numpy(values_of(result)))
 
 
+@pytest.mark.filterwarnings("ignore:no layer")
+@pytest.mark.parametrize("seed", range(12))
+def test_any_layers_may_stay_in_floats(device, seed):
+    unet = Lambda(lambda x, body: body(x)[-1], SparseResUNet42(width_multiplier=1 / 8))
+    model, x = scrambled([unet, int8_steps()][seed % 2], seed), tensor(0, 300)
+    whole, rng = jsparse.calibrate(model, x), random.Random(seed)
+    keep = [name for name in whole.errors if rng.random() < 0.4]
+    calibration = jsparse.calibrate(model, x, keep=keep)
+    assert calibration.floating.keys() >= set(keep)
+    assert error(in_int8(model, calibration)(x), in_floats(model, x)) < 2 * whole.error
+
+
 def test_features_stay_in_8_bits(device, tmp_path):
     model, x = int8_steps(), tensor(0, 300)
     jsparse.export(model, x, tmp_path / "model", "int8", examples())
