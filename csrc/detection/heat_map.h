@@ -78,7 +78,8 @@ inline void heat_targets(Context& ctx, HeatGrid grid, Objects objects, int items
         int64_t owner = -1;
         for (int row = 0; row < objects.count; ++row) {
           const Peak peak = peaks[row];
-          const int di = i - peak.i, dj = j - peak.j, distance = greater(greater(di, -di), greater(dj, -dj));
+          // Not greater(di, -di): for sm_90, the assembler of CUDA 13.0 drops a minus sign within a maximum of three.
+          const int di = i - peak.i, dj = j - peak.j, distance = greater(std::abs(di), std::abs(dj));
           if (peak.item != item || distance > peak.radius) continue;
           // The window is six deviations wide. Only the centre may round to 1, which marks it.
           constexpr float kBelowOne = 1 - 0x1p-24f;

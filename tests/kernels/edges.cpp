@@ -95,9 +95,8 @@ void check_attention(int heads, int size, int longest) {
   each_edge([&](int to, int from, int softmax, double weight) {
     for (int c = 0; c < size; ++c) wanted_y[to + c] += weight / totals[softmax] * v[from + c];
   });
-  const auto rounded_y = ctx.download(y, q.size());  // the gradient starts from this
   each_edge([&](int to, int from, int softmax, double weight) {
-    const double p = weight / totals[softmax], dscore = scale * p * (dot(dy, to, v, from) - dot(dy, to, rounded_y, to));
+    const double p = weight / totals[softmax], dscore = scale * p * (dot(dy, to, v, from) - dot(dy, to, wanted_y, to));
     for (int c = 0; c < size; ++c) {
       wanted_dq[to + c] += dscore * k[from + c], wanted_dk[from + c] += dscore * q[to + c];
       wanted_dv[from + c] += p * dy[to + c], dv_magnitudes[from + c] += p * std::abs(dy[to + c]);
