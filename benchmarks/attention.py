@@ -10,7 +10,6 @@ from __future__ import annotations
 
 import argparse
 import statistics
-import tempfile
 from collections.abc import Callable
 from functools import partial
 
@@ -19,8 +18,8 @@ import reference
 import torch_peer
 import workloads
 from cases import CLASSES, noise
-from compiled import fresh_tensors, in_turns, seconds
-from measure import WithGradient, fetch, on_device
+from compiled import in_turns, seconds
+from measure import WithGradient, fetch, fresh_tensors, on_device
 
 import jsparse
 import jsparse.nn as spnn
@@ -120,11 +119,9 @@ def peer(x: SparseTensor, args: argparse.Namespace) -> None:
     indices, bits = x.indices.numpy(), np.arange(16)
     morton = ((indices[:, 1:, None] >> bits & 1) << 3 * bits + np.arange(3)[:, None]).sum((1, 2))
     ranks = [np.argsort(jsparse.serialize(x, order).numpy()) << 12 for order in ("z-trans", "hilbert", "hilbert-trans")]
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(f"{folder}/scene.npz", values=fetch(x.values), indices=indices, codes=np.stack([morton, *ranks]))
-        printed = torch_peer.times("transformer_peer.py", [f"{folder}/scene.npz"], args)
-    torch_peer.check_size(printed, Segmenter(PointTransformerV3(), False).state_dict())
-    for mode, ms in zip(("inference", "training"), printed[1:]):
+    scene = {"values": fetch(x.values), "indices": indices, "codes": np.stack([morton, *ranks])}
+    printed = torch_peer.network_times("transformer_peer.py", scene, Segmenter(PointTransformerV3(), False), args)
+    for mode, ms in zip(("inference", "training"), printed):
         print(f"PointTransformerV3 in PyTorch, {mode}: {ms:.2f} ms", flush=True)
 
 

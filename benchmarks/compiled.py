@@ -19,9 +19,8 @@ from pathlib import Path
 
 import numpy as np
 import reference
-import workloads
-from cases import CLASSES, noise
-from measure import fetch, finish, on_device
+from cases import CLASSES
+from measure import fetch, finish, fresh_tensors, on_device
 from plain_unet import PlainUNet
 from second_encoder import second_encoder
 from whole_networks import MAX_ROWS, Segmenter, calibrated, values_of
@@ -36,7 +35,6 @@ import jittor as jt
 from jittor import nn
 
 BODIES = {"backbone": SparseResUNet42, "user's": PlainUNet}
-HOST_ROWS = 64  # of the workload "host", which is so small that the kernels hardly count
 
 
 def seconds(run: Callable[[], object]) -> float:
@@ -117,13 +115,6 @@ def train(label: str, model: nn.Module, x: Callable[[], SparseTensor], rounds: i
     times = in_turns({"eager": training(model), "compiled": training(jsparse.compile(model, strict=True))}, rounds)
     first, later = map(seconds, [training(jsparse.compile(model, strict=True))] * 2)
     print(f"{label}, training: {times}. A first step takes {first - later:.2f} s more", flush=True)
-
-
-def fresh_tensors(workload: str) -> Callable[[], SparseTensor]:
-    """Gives tensors that are on the device and have no maps."""
-    sites = workloads.load("sweep")[:HOST_ROWS] if workload == "host" else workloads.load(workload)
-    values, indices = on_device(noise(len(sites), 4)).stop_grad(), on_device(sites)
-    return lambda: SparseTensor(values, indices, bounds=workloads.FRONT_BOUNDS if workload == "front" else None)
 
 
 def main() -> None:

@@ -9,7 +9,6 @@ import argparse
 import os
 import re
 import runpy
-import tempfile
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -62,11 +61,7 @@ def peer(network: nn.Module, points: jt.Var, wanted: detection.HeatTargets, args
     """The ms of its training step, if it runs."""
     x = network.voxels(points, TRAINING_BATCH)
     arrays = {name: var.numpy() for name, var in {**wanted._asdict(), "values": x.values, "indices": x.indices}.items()}
-    with tempfile.TemporaryDirectory() as folder:
-        np.savez(f"{folder}/batch.npz", bounds=x.bounds, **arrays)
-        printed = torch_peer.times("detection_peer.py", [f"{folder}/batch.npz"], args)
-    torch_peer.check_size(printed, network.state_dict())
-    return printed[1:]
+    return torch_peer.network_times("detection_peer.py", {"bounds": x.bounds, **arrays}, network, args)
 
 
 def detector_cases(root: Path, args: argparse.Namespace) -> Iterator[Case]:

@@ -13,8 +13,8 @@ import statistics
 from collections.abc import Callable
 
 import numpy as np
-from compiled import fresh_tensors, seconds
-from measure import fetch
+from compiled import seconds
+from measure import fetch, fresh_tensors
 from whole_networks import Segmenter, calibrated, values_of
 
 import jsparse

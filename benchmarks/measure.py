@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import statistics
 import time
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,8 @@ from jsparse.runtime import graph
 import jittor as jt
 
 Result = dict[str, float]
+
+HOST_ROWS = 64  # of the workload "host", which is so small that the kernels hardly count
 
 
 def finish() -> None:
@@ -128,15 +131,17 @@ def _pool_bytes() -> int:
     return info.total_cuda_used if jt.flags.use_cuda else info.total_cpu_used
 
 
+def fresh_tensors(workload: str) -> Callable[[], SparseTensor]:
+    """Gives tensors that are on the device and have no maps."""
+    sites = workloads.load("sweep")[:HOST_ROWS] if workload == "host" else workloads.load(workload)
+    values, indices = on_device(noise(len(sites), 4)).stop_grad(), on_device(sites)
+    return lambda: SparseTensor(values, indices, bounds=workloads.FRONT_BOUNDS if workload == "front" else None)
+
+
 def unet(case: Case) -> Result:
     jt.set_global_seed(0)
     sites, training = workloads.load(case.workload), case.mode == "train"
-    values, indices = on_device(noise(len(sites), 4)).stop_grad(), on_device(sites)
-    labels = on_device((sites[:, 1] // 8 % CLASSES).astype(np.int32))
-
-    def x() -> SparseTensor:
-        return SparseTensor(values, indices, bounds=workloads.FRONT_BOUNDS if case.workload == "front" else None)
-
+    x, labels = fresh_tensors(case.workload), on_device((sites[:, 1] // 8 % CLASSES).astype(np.int32))
     if case.network == "encoder":
         eager = calibrated(second_encoder(), x)
     else:

@@ -7,9 +7,14 @@ import os
 import re
 import subprocess
 import sys
+import tempfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+
+from jsparse.program.summary import parameter_count
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -28,8 +33,13 @@ def times(script: str, arguments: list[str], args: argparse.Namespace) -> list[f
     return list(map(float, re.findall(r"(?m)^[\d.e+-]+$", peer.stdout)))  # spconv prints lines of its own
 
 
-def check_size(printed: list[float], state: Mapping[str, Any]) -> None:
-    """A whole network's peer first prints its number of parameters, which must be that of our `state` dict."""
-    ours = sum(var.numel() for name, var in state.items() if "running_" not in name and var.dtype.is_float())
-    if printed and printed[0] != ours:
+def network_times(
+    script: str, arrays: Mapping[str, Any], network: Any, args: argparse.Namespace, *arguments: str
+) -> list[float]:
+    """As `times`, for a script that reads the `arrays` and first prints its parameters, as many as our `network`'s."""
+    with tempfile.NamedTemporaryFile(suffix=".npz") as file:
+        np.savez(file.name, **arrays)
+        printed = times(script, [file.name, *arguments], args)
+    if printed and printed[0] != (ours := parameter_count(network)):
         raise SystemExit(f"the peer has {printed[0]:.0f} parameters, and our network {ours}")
+    return printed[1:]

@@ -11,7 +11,6 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +27,7 @@ from jsparse.backbones import VMNet
 from jsparse.data import collate_meshes, mesh_sample, read_mesh
 from jsparse.runtime import graph
 import jittor as jt
+from jittor import nn
 
 VOXEL_SIZE, HUB_EDGES, HEAD_CHANNELS = 0.02, 100_000, 32
 
@@ -61,9 +61,14 @@ def attention_ms(edges: np.ndarray, vertices: int) -> float:
     return median_ms(lambda: jt.sync(jt.grad(F.edge_attention(qkv[0], qkv[1], qkv[2], graph_edges, 1), qkv)), finish)
 
 
-def training_step(batch: dict[str, Any], amp: bool) -> dict[str, float]:
+def network() -> list[nn.Module]:
+    """VMNet, and a head for each of its branches."""
     model = VMNet()
-    heads = [spnn.Linear(model.out_channels, CLASSES) for _ in range(2)]
+    return [model, *(spnn.Linear(model.out_channels, CLASSES) for _ in range(2))]
+
+
+def training_step(batch: dict[str, Any], amp: bool) -> dict[str, float]:
+    model, *heads = network()
     trained = [value for part in (model, *heads) for value in part.parameters() if not value.is_stop_grad()]
     optimizer, scaler, losses = optim.SGD(trained, 0.01, momentum=0.9), optim.LossScaler(), []
     values, sites = batch["input"].stored()
@@ -83,16 +88,15 @@ def training_step(batch: dict[str, Any], amp: bool) -> dict[str, float]:
     result = {"ms": median_ms(run, finish), "peak_bytes": graph.take_peak_bytes()}
     if not losses[-1] < losses[0]:
         raise SystemExit(f"the training step is wrong: its loss went from {losses[0]} to {losses[-1]}")
-    return {**result, "parameters": sum(value.numel() for value in trained)}
+    return result
 
 
 def peer_step(batch: dict[str, Any], args: argparse.Namespace) -> dict[str, float]:
     arrays = {f"{name}{i}": array for i, level in enumerate(batch["levels"]) for name, array in vars(level).items()}
-    with tempfile.TemporaryDirectory() as folder:
-        values, sites = batch["input"].stored()
-        np.savez(f"{folder}/batch.npz", values=values, sites=sites, labels=batch["label"], **arrays)
-        printed = torch_peer.times("vmnet_peer.py", [f"{folder}/batch.npz", str(int(args.amp))], args)
-    return dict(zip(("parameters", "ms", "peak_bytes"), printed))
+    values, sites = batch["input"].stored()
+    arrays.update(values=values, sites=sites, labels=batch["label"])
+    printed = torch_peer.network_times("vmnet_peer.py", arrays, nn.ModuleList(network()), args, str(int(args.amp)))
+    return dict(zip(("ms", "peak_bytes"), printed))
 
 
 def main() -> None:
@@ -112,8 +116,6 @@ def main() -> None:
     print(f"attention: {attention['mesh']:.2f} ms, and {attention['hub']:.2f} ms with a hub of {HUB_EDGES} edges")
     ours = training_step(batch, args.amp)
     print(f"training step: {ours['ms']:.1f} ms and {ours['peak_bytes'] / 2**20:.0f} MiB")
-    if peer and peer["parameters"] != ours["parameters"]:
-        raise SystemExit(f"the peer has {peer['parameters']:.0f} parameters, and VMNet {ours['parameters']}")
     if "ms" in peer:
         print(f"PyTorch with spconv: {peer['ms']:.1f} ms, {peer['ms'] / ours['ms']:.2f}x ours")
     if "peak_bytes" in peer:

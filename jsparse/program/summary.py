@@ -57,13 +57,13 @@ def _measuring(layer: nn.Module, name: str, rows: list[_Row]) -> Any:
         pairs = _pairs(layer, (*args, *kwargs.values())[0], y) if args or kwargs else None
         flops = None if pairs is None else 2 * pairs * math.prod(layer.weight.shape[-2:])
         sites = len(y.coords) if isinstance(y, SparseTensor) else y.shape[0] if isinstance(y, jt.Var) else None
-        rows.append(_Row(name, type(layer).__name__, sites, pairs, flops, _parameter_count(layer), seconds))
+        rows.append(_Row(name, type(layer).__name__, sites, pairs, flops, parameter_count(layer), seconds))
         return y
 
     return execute
 
 
-def _parameter_count(module: nn.Module) -> int:
+def parameter_count(module: nn.Module) -> int:
     """Without running statistics."""
     return sum(
         var.numel() for name, var in module.state_dict().items() if var.dtype.is_float() and "running_" not in name
@@ -137,7 +137,7 @@ def summary(model: nn.Module, *args: Any) -> None:
     table: list[tuple[str, ...]] = [_HEADINGS]
     for row in (
         *rows,
-        _Row("total", "", None, pairs, flops, _parameter_count(model), sum(row.seconds for row in rows)),
+        _Row("total", "", None, pairs, flops, parameter_count(model), sum(row.seconds for row in rows)),
     ):
         counts = ("" if number is None else f"{number:,}" for number in row[2:6])
         table.append((row.name, row.kind, *counts, f"{row.seconds * 1000:.2f}", fused.get(row.name, "")))
