@@ -46,15 +46,21 @@ TensorAttentionJob<T> make_attention_job(Context& ctx, const Attention<T>& given
   return job;
 }
 
-// The shapes are the largest whose operands and sums fit the registers.
+// A shape is the warps, their fragments, the rows of a block, the stages and the resident blocks.
 template <class M, int Size, Pass P, class T>
 void run_pass(Context& ctx, const TensorAttentionJob<T>& job) {
   constexpr int kBytes = Size * sizeof(T);
   constexpr bool kForward = P == Pass::kForward;
   if constexpr (JSPARSE_SM >= 90 && sizeof(T) == 2 && Size >= 64) {
-    constexpr int kResident = Size == 64 && (kForward || P == Pass::kQueries) ? 2 : 1;
-    TensorAttention<M, Size, P, 8, 1, kForward || kResident == 1 ? 64 : 32, 3, kResident, true>::run(ctx, job);
-  } else if constexpr (kBytes <= 64) {
+    if constexpr (Size == 64 && kForward)
+      TensorAttention<M, Size, P, 8, 1, 64, 3, 2, true>::run(ctx, job);
+    else if constexpr (Size == 64 && P == Pass::kKeysAndValues)
+      TensorAttention<M, Size, P, 4, 1, 32, 3, 3, true>::run(ctx, job);
+    else
+      TensorAttention<M, Size, P, 4, 1, 64, 3, 2, true>::run(ctx, job);
+  } else if constexpr (kBytes == 32) {
+    TensorAttention<M, Size, P, 4, 2, kForward ? 64 : 32, 3, P == Pass::kQueries ? 3 : 4>::run(ctx, job);
+  } else if constexpr (kBytes == 64) {
     TensorAttention<M, Size, P, 4, 2, kForward ? 64 : 32, 3, 3>::run(ctx, job);
   } else if constexpr (kBytes == 128) {
     TensorAttention<M, Size, P, 4, kForward ? 2 : 1, 64, 3, 2>::run(ctx, job);

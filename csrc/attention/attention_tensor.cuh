@@ -160,6 +160,7 @@ class TensorAttention {
   }
 
   JS_DEVICE void forward() const {
+    constexpr float kMostLead = 8;  // weights reach 2 to this power, well within float16
     Own q;
     Products::read(q, job_.q, rows_, head_);
     Sums y = {};
@@ -168,17 +169,26 @@ class TensorAttention {
     for_each_block(job_.k, job_.v, [&](uint32_t stage, int left) {
       Scores p = {};
       exponents(p, q, stage, left);
-      float keep[Fragments][2];
-      memcpy(keep, top, sizeof(keep));
+      float highest[Fragments][2];
+      memcpy(highest, top, sizeof(top));
       for_each_value<Others / 8>(
-          [&](int f, int half, int n, int e) { top[f][half] = fmaxf(top[f][half], p[f][n][e]); });
+          [&](int f, int half, int n, int e) { highest[f][half] = fmaxf(highest[f][half], p[f][n][e]); });
+      // A row's `top` follows its maximum only when that is far ahead, so most blocks leave the sums as they are.
+      const auto is_ahead = [&](int i) { return highest[i / 2][i % 2] - top[i / 2][i % 2] > kMostLead; };
+      bool rescales = false;
       JS_UNROLL
-      for (int i = 0; i < 2 * Fragments; ++i) {
-        float& highest = top[i / 2][i % 2];
-        highest = across_row(highest, [](float a, float b) { return fmaxf(a, b); });
-        total[i / 2][i % 2] *= keep[i / 2][i % 2] = power_of_two(keep[i / 2][i % 2] - highest);
+      for (int i = 0; i < 2 * Fragments; ++i) rescales |= is_ahead(i);
+      if (__any_sync(kAllLanes, rescales)) {
+        float keep[Fragments][2];
+        JS_UNROLL
+        for (int i = 0; i < 2 * Fragments; ++i) {
+          const int f = i / 2, half = i % 2;
+          highest[f][half] = across_row(highest[f][half], [](float a, float b) { return fmaxf(a, b); });
+          total[f][half] *= keep[f][half] = is_ahead(i) ? power_of_two(top[f][half] - highest[f][half]) : 1;
+          if (is_ahead(i)) top[f][half] = highest[f][half];
+        }
+        for_each_value<Size / 8>([&](int f, int half, int n, int e) { y[f][n][e] *= keep[f][half]; });
       }
-      for_each_value<Size / 8>([&](int f, int half, int n, int e) { y[f][n][e] *= keep[f][half]; });
       for_each_value<Others / 8>([&](int f, int half, int n, int e) {
         total[f][half] += p[f][n][e] = power_of_two(p[f][n][e] - top[f][half]);
       });

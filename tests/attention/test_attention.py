@@ -151,6 +151,16 @@ def test_the_largest_heads_and_logits(device):
     assert np.isfinite(others).all() and dv[:, 0].tolist() == np.bincount(chosen, minlength=len(v)).tolist()
 
 
+@pytest.mark.parametrize("rise", [0.01, 0.08, 30])
+def test_logits_that_rise_from_block_to_block(device, rise):
+    """The first head's maximum keeps moving, by less than float16 holds or by more, and the second's never does."""
+    keys = np.zeros((1000, 32), np.float16)
+    keys[:, 0], keys[:, 16] = np.arange(1000) * rise, np.arange(1000) * -rise
+    q, v = np.ones((1, 32), np.float16), np.random.default_rng(0).uniform(1, 2, keys.shape).astype(np.float16)
+    y = F.attention(blank([[0, 0, 0]]).replace(q), var(keys[None], "float16"), var(v[None], "float16"), 2, scale=1)
+    assert_close(y.values, softmax_attention(*map(np.float64, (q, keys, v)), 2, scale=1), "float16")
+
+
 def test_a_long_context_keeps_its_accuracy(device):
     values = np.random.default_rng(0).uniform(1, 2, (1, 100_000, 4)).astype(np.float32)
     y = F.attention(blank([[0, 0, 0]]).replace(np.zeros((1, 4), np.float32)), values, values, 1)
