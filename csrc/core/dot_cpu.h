@@ -101,7 +101,10 @@ struct FloatDot {
 struct Bfloat16Dot : FloatDot {
   using Operand = bfloat16;
 
-  static bool is_available() { return may_exceed_level() && __builtin_cpu_supports("avx512bf16"); }
+  // On Intel's cores the instruction is slower than the two multiply-adds in float32 that it replaces.
+  static bool is_available() {
+    return may_exceed_level() && __builtin_cpu_supports("avx512bf16") && !__builtin_cpu_is("intel");
+  }
 
   static JS_INLINE Sums add(Sums sums, WordVector a, WordVector b) {
     asm("vdpbf16ps %2, %1, %0" : "+v"(sums) : "v"(a), "v"(b));
