@@ -53,7 +53,7 @@ struct Scene {
 
 Scene build_scene(const char* path, int level) {
   std::ifstream file(path, std::ios::binary | std::ios::ate);
-  std::vector<int> host(file.tellg() / 4), offsets, ranks(27);
+  std::vector<int> host(file.tellg() / 4), offsets;
   file.seekg(0).read(reinterpret_cast<char*>(host.data()), host.size() * 4);
   Scene scene{upload(host), nullptr, int64_t(host.size() / 4)};
   int64_t& n = scene.n;
@@ -71,12 +71,10 @@ Scene build_scene(const char* path, int level) {
   }
   for (int tap = 0; tap < 27; ++tap)
     for (int digit : {tap % 3, tap / 3 % 3, tap / 9}) offsets.push_back((digit - 1) * step);
-  for (int axes = 0, rank = 0; axes < 4; ++axes)
-    for (int tap = 0; tap < 27; ++tap)
-      if (!!offsets[3 * tap] + !!offsets[3 * tap + 1] + !!offsets[3 * tap + 2] == axes) ranks[tap] = rank++;
   const Lookup<4> lookup(scene.sites, n, ctx.scratch<int>(4 * n), 4 * n);
   const int64_t tiles = ceil_div(n, kTileRows);
-  int *offset_data = upload(offsets), *rank_data = upload(ranks), *summary = ctx.scratch<int>(16);
+  int *offset_data = upload(offsets), *groups = upload(tap_groups(std::vector{3, 3, 3}, 3)),
+      *summary = ctx.scratch<int>(16);
   int *targets = ctx.scratch<int>(tiles * 128), *steps = ctx.scratch<int>(tiles * 28),
       *sources = ctx.scratch<int>(tiles * 128 * 27);
   int *pairs = ctx.scratch<int>(54 * n), *counts = ctx.scratch<int>(27);
@@ -84,7 +82,7 @@ Scene build_scene(const char* path, int level) {
   printf("%s level %d, %ld rows: downsample=%.0f", path, level, n, down);
   printf(" survey=%.0f", time_us([&] { survey(ctx, lookup, n, {1, 1, 1}, summary); }));
   printf(" table=%.0f", time_us([&] { neighbours(ctx, lookup, scene.sites, n, offset_data, 27, true, scene.table); }));
-  printf(" tiles=%.0f", time_us([&] { make_tiles(ctx, scene.table, 27, n, rank_data, targets, steps, sources); }));
+  printf(" tiles=%.0f", time_us([&] { make_tiles(ctx, scene.table, 27, n, groups, targets, steps, sources); }));
   printf(" pairs=%.0f", time_us([&] { list_pairs(ctx, scene.table, 27, n, pairs, counts); }));
   int total = 0;
   for (int count : download(counts, 27)) total += count;
@@ -121,7 +119,7 @@ void time_forward(const Scene& scene, int inputs, int outputs, const T* x, const
     measure(name,
             [&] { run_conv<decltype(kernel)>(ctx, make_conv_job<M, T>(ctx, scene.tiles, {x, n}, weights, {}, y)); });
   };
-  measure("forward", [&] { conv<false, T>(ctx, scene.tiles, {x, n}, weights, {}, y); });
+  measure("forward", [&] { conv<false, false, T>(ctx, scene.tiles, {x, n}, weights, {}, y); });
   shape("d32", DirectConv<M, 32>{});
   shape("d64", DirectConv<M, 64>{});
 #if JSPARSE_SM >= 90
@@ -138,8 +136,8 @@ void time_forward(const Scene& scene, int inputs, int outputs, const T* x, const
   shape("s32", StagedConv<M, 32, 4, 1, 1, 4, 4>{});
   shape("s64", StagedConv<M, 64, 4, 1, 2, 2, 4>{});
   shape("s96", StagedConv<M, 96, 4, 1, 1, 3, 3>{});
-  shape("s128", StagedConv<M, 128, 2, 2, 1, 3, 2>{});
-  shape("s128w8", StagedConv<M, 128, 4, 2, 2, 3, 2>{});
+  shape("s128w4", StagedConv<M, 128, 2, 2, 1, 3, 2>{});
+  shape("s128", StagedConv<M, 128, 4, 2, 2, 3, 2>{});
 #endif
 }
 

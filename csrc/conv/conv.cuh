@@ -22,28 +22,31 @@ int fitting_width(const ConvOperands<T>& job, int widest) {
   return block_width(job.outputs, widest);
 }
 
+// A shape is the columns, stages, resident blocks and producer warps.
 template <class T, class Job>
 void choose_hopper_conv(Context& ctx, const Job& job) {
-  const int width = fitting_width(job, 256);
+  // With few blocks, the tile with the most taps decides the time, and there is no second block to hide its waits. So
+  // it is cut narrower, and gets a deeper pipeline.
+  const bool is_small = job.tiles.count() * ceil_div(job.outputs, 128) <= 3 * multiprocessors();
+  const int width = fitting_width(job, is_small ? 128 : 256);
   if (width <= 32) return run_conv<HopperConv<T, 32, 3, 3, 4>>(ctx, job);
   if (width <= 64) return run_conv<HopperConv<T, 64, 4, 2, 4>>(ctx, job);
   if (width <= 96) return run_conv<HopperConv<T, 96, 4, 2, 4>>(ctx, job);
-  // With few blocks there is no second one to hide a block's waits, so it gets a deeper pipeline instead.
-  if (width <= 128 && job.tiles.count() * ceil_div(job.outputs, 128) <= 3 * multiprocessors())
-    return run_conv<HopperConv<T, 128, 6, 1, 8>>(ctx, job);
+  if (is_small) return run_conv<HopperConv<T, 128, 6, 1, 8>>(ctx, job);
   if (width <= 128) return run_conv<HopperConv<T, 128, 3, 2, 2>>(ctx, job);
   if (width <= 192) return run_conv<HopperConv<T, 192, 5, 1, 4>>(ctx, job);
   run_conv<HopperConv<T, 256, 4, 1, 4>>(ctx, job);
 }
 
-// None takes more than 48 KB, so that two blocks fit a multiprocessor of the RTX cards.
+// A shape is the columns, warps along rows and along columns, groups in a stage, stages and resident blocks.
+// The widest takes 96 KB. The others have half as many warps and take up to 48 KB, so that two fit an RTX card.
 template <class M, class Job>
 void choose_staged_conv(Context& ctx, const Job& job) {
   const int width = fitting_width(job, 128);
   if (width <= 32) return run_conv<StagedConv<M, 32, 4, 1, 1, 4, 4>>(ctx, job);
   if (width <= 64) return run_conv<StagedConv<M, 64, 4, 1, 2, 2, 4>>(ctx, job);
   if (width <= 96) return run_conv<StagedConv<M, 96, 4, 1, 1, 3, 3>>(ctx, job);
-  run_conv<StagedConv<M, 128, 2, 2, 1, 3, 2>>(ctx, job);
+  run_conv<StagedConv<M, 128, 4, 2, 2, 3, 2>>(ctx, job);
 }
 
 template <class M, class Job>

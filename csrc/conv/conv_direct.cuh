@@ -1,4 +1,5 @@
-// Convolution with operands loaded straight into registers: narrow layers, and every layer before sm_80.
+// Convolution with operands loaded straight into registers: narrow layers, and those off the tensor cores or before
+// sm_80.
 //
 // A warp computes 32 rows by N channels and skips the taps that those rows lack; there is no shared memory and no
 // barrier. The order of the inner dimension doesn't matter if both operands share it, so each thread's fragment is

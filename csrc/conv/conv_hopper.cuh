@@ -14,6 +14,7 @@ template <class Shape, class Job>
 __global__ void __launch_bounds__(Shape::kThreads, Shape::kResident)
     conv_hopper_kernel(const __grid_constant__ Job job) {
 #if JS_HOPPER
+  // Every producer thread commits to a stage, two announce its weights, and eight consumer warps release it.
   typename Shape::Ring ring(32 * Shape::kProducers + 2, 8);
   sync_dependent_launch();
   const int warp = __shfl_sync(kAllLanes, threadIdx.x / 32, 0);

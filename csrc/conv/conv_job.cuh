@@ -20,7 +20,7 @@ struct ConvOperands {
   int split, inputs, outputs;  // channels, which are multiples of 16 bytes
   int groups, columns, column_blocks;
 
-  // Blocks take the last tiles first: those have the rarest taps and the most of them.
+  // Blocks take the last tiles first: those have the rare taps, and the first ones have hardly any.
   JS_DEVICE int tile() const { return (gridDim.x - 1 - blockIdx.x) / column_blocks; }
   JS_DEVICE int column_block() const { return blockIdx.x % column_blocks; }
 

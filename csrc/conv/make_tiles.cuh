@@ -1,9 +1,10 @@
 // Cuts a neighbour table into tiles.
 //
-// A tile runs every tap that any of its rows has, so rows are first sorted to bring like neighbourhoods together:
-// by the Gray-code rank of their tap mask, with the rarest taps as the top bits.
+// A tile runs every tap that any of its rows has, so rows are first sorted to bring like neighbourhoods together. Each
+// bit of a row's key says whether it has any tap of some group, and the order is that of the Gray code.
 #pragma once
 
+#include "conv/tap_groups.h"
 #include "conv/tiles.cuh"
 #include "core/rows.h"
 #include "core/sort.cuh"
@@ -44,10 +45,9 @@ static __global__ void __launch_bounds__(kTileRows)
   if (threadIdx.x == 0) steps[0] = live;
 }
 
-// ranks[tap] < 32 is the tap's bit in the sort key. Beyond 32 taps, several share a bit. Padding reads no row, so it
-// sorts into tiles of its own, which store nothing.
-inline void make_tiles(Context& ctx, const int* table, int taps, Rows rows, const int* ranks, int* targets, int* steps,
-                       int* sources) {
+// `key_bits` is what conv/tap_groups.h gives. Padding reads no row, so it sorts to the front, and isn't stored.
+inline void make_tiles(Context& ctx, const int* table, int taps, Rows rows, const int* key_bits, int* targets,
+                       int* steps, int* sources) {
   const int64_t n = rows.capacity;
   uint32_t* masks = ctx.scratch<uint32_t>(ceil_div(taps, 32) * n);
   uint32_t* keys = ctx.scratch<uint32_t>(n);
@@ -61,14 +61,14 @@ inline void make_tiles(Context& ctx, const int* table, int taps, Rows rows, cons
             const int tap = lesser(first + bit, taps - 1);
             const uint32_t exists = (table[tap * n + row] >= 0) & (first + bit < taps);
             mask |= exists << bit;
-            key |= exists << ranks[tap];
+            key |= exists * key_bits[tap];
           }
           masks[first / 32 * n + row] = mask;
         }
         for (int shift = 1; shift < 32; shift *= 2) key ^= key >> shift;
         keys[row] = key;
       });
-  sort(ctx, keys, n, lesser(taps, 32), targets);
+  sort(ctx, keys, n, group_bits(taps), targets);
   launch<fill_tiles_kernel>(ctx, {dim3(ceil_div(n, kTileRows)), kTileRows}, table, static_cast<const uint32_t*>(masks),
                             taps, rows, targets, steps, sources);
 }

@@ -17,28 +17,30 @@ struct PackJob {
   PackedLayout layout;
   char* packed;
 
-  // Converts chunk `i` of a tap to T. The first tap's threads also work out the scales and shifts.
+  // Converts chunk `i` of a tap to T, counted before the permutation and the swizzle so that neighbouring threads read
+  // neighbouring values. The first tap's threads also work out the scales and shifts.
   JS_DEVICE void pack(int tap, uint32_t i) const {
     constexpr int V = kPerChunk<T>, kRun = kPerThread<T>;
-    const uint32_t columns = layout.columns, column = i / 4 % columns, group = i / 4 / columns;
-    const int input = (group * 4 + (i % 4 ^ column / 2 % 4)) * V, within = column % (4 * kRun);
-    const int output = column - within + within % 8 / 2 * kRun + within / 8 * 2 + within % 2;
+    const uint32_t columns = layout.columns, output = i / 4 % columns, group = i / 4 / columns;
+    const int input = (group * 4 + i % 4) * V, within = output % (4 * kRun);
+    const int column = output - within + within % kRun / 2 * 8 + within / kRun * 2 + within % 2;
+    const int64_t first = weights.index(tap, input, output), step = weights.transposed ? 1 : weights.outputs;
+    const int count = output < weights.outputs ? weights.inputs - input : 0;
     A values[V] = {};
     const auto read = [&](Dtype dtype) {
       const Param typed{weights.values.data, dtype};
       JS_UNROLL
       for (int e = 0; e < V; ++e)
-        if (input + e < weights.inputs && output < weights.outputs) {
-          const int64_t at = weights.index(tap, input + e, output);
+        if (const int64_t at = first + e * step; e < count)
           values[e] = M::kInteger ? static_cast<const int8_t*>(typed.data)[at] : typed.get<A>(at);
-        }
     };
     // With the type a constant, the loads go out together.
     weights.values.dtype == Dtype::kFloat32 ? read(Dtype::kFloat32) : read(weights.values.dtype);
     Pack<T, V> chunk;
     JS_UNROLL
     for (int e = 0; e < V; ++e) chunk.at[e] = T(M::kTf32 ? A(__uint_as_float(round_to_tf32(values[e]))) : values[e]);
-    store<V>(reinterpret_cast<T*>(packed + layout.affine_bytes) + (tap * chunks_per_tap() + i) * V, chunk);
+    const int64_t place = tap * chunks_per_tap() + (group * columns + column) * 4 + (i % 4 ^ column / 2 % 4);
+    store<V>(reinterpret_cast<T*>(packed + layout.affine_bytes) + place * V, chunk);
     A* scales = reinterpret_cast<A*>(packed);
     if (tap == 0 && i < columns && affine.is_affine())
       affine.of_channel(lesser<int>(i, weights.outputs - 1), scales[i], scales[columns + i]);

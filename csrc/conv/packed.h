@@ -3,8 +3,9 @@
 //   [2][columns] scales and shifts, then [tap][group][column][4 chunks of 16 bytes]
 //
 // A group is 64 bytes of input channels. Padding is zeros, and chunks have the 64-byte swizzle of core/wgmma.cuh.
-// Within each 32, columns are permuted so that the accumulators of one thread are runs of kPerThread channels of an
-// output row, and are stored without passing through shared memory. The form is the same for kernels of every width.
+// Within each 4 * kPerThread, columns are permuted so that the accumulators of one thread are runs of kPerThread
+// channels of an output row, and are stored without passing through shared memory. The form is the same for kernels of
+// every width.
 #pragma once
 
 #include "core/base.h"

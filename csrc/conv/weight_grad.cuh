@@ -30,6 +30,7 @@ void run_weight_grad(Context& ctx, WeightGradJob<T> job, const Weights& grad) {
   launch<add_partials_kernel<T>>(ctx, {grid, block}, job, grad);
 }
 
+// Here and below, a shape begins with a block's input and output channels, and ends with the resident blocks.
 template <class Job>
 void choose_tf32_weight_grad(Context& ctx, const Job& job, const Weights& grad) {
   if (job.inputs <= 64) {

@@ -14,6 +14,28 @@ void copy_packs(Context& ctx, const T* from, int64_t from_stride, T* to, int64_t
         store<V>(to + row * to_stride + c, c < columns ? load<V>(from + row * from_stride + c) : Pack<T, V>{});
       });
 }
+
+// For rows of any length that follow each other in `to`. A thread fills 16 bytes, which may span rows.
+template <class T>
+void copy_into_dense(Context& ctx, const T* from, int64_t from_stride, T* to, int64_t rows, int columns, int width) {
+  constexpr int V = 16 / sizeof(T);
+  const int64_t n = rows * width;
+  for_each(
+      ctx, ceil_div(n, V), JS_LAMBDA(int64_t chunk) {
+        const int64_t first = chunk * V;
+        int64_t row = divide(first, width);
+        Pack<T, V> values{};
+        JS_UNROLL
+        for (int e = 0, c = first - row * width; e < V; ++e) {
+          if (c < columns && row < rows) values.at[e] = from[row * from_stride + c];
+          if (++c == width) c = 0, ++row;
+        }
+        if (first + V <= n) return store<V>(to + first, values);
+        JS_UNROLL
+        for (int e = 0; e < V; ++e)
+          if (first + e < n) to[first + e] = values.at[e];
+      });
+}
 #endif
 
 // Each row of `to` gets `columns` values of the same row of `from`, and then `zeros` zeros.
@@ -24,6 +46,8 @@ void copy_columns(Context& ctx, const T* from, int64_t from_stride, T* to, int64
   constexpr int V = 16 / sizeof(T);
   if (is_aligned(from) && is_aligned(to) && (from_stride | to_stride | columns | zeros) % V == 0)
     copy_packs<V>(ctx, from, from_stride, to, to_stride, rows, columns, zeros);
+  else if (is_aligned(to) && to_stride == columns + zeros)
+    copy_into_dense(ctx, from, from_stride, to, rows, columns, columns + zeros);
   else
     copy_packs<1>(ctx, from, from_stride, to, to_stride, rows, columns, zeros);
 #else

@@ -88,6 +88,23 @@ struct Param {
     return static_cast<float*>(data)[i];
   }
 
+  // V values from the i-th. With the usual type tested once, a GPU's loads go out together.
+  template <class A, int V>
+  JS_INLINE void get(int64_t i, A (&values)[V], A absent = 0) const {
+    if (data && dtype == Dtype::kFloat32)
+      for (int e = 0; e < V; ++e) values[e] = static_cast<float*>(data)[i + e];
+    else
+      for (int e = 0; e < V; ++e) values[e] = get<A>(i + e, absent);
+  }
+
+  // Starts to bring a value into a GPU's cache, for a later kernel.
+  JS_INLINE void prefetch([[maybe_unused]] int64_t i) const {
+#ifdef __CUDA_ARCH__
+    const int bytes = dtype == Dtype::kFloat32 ? 4 : dtype == Dtype::kFloat64 ? 8 : 2;
+    if (data) asm volatile("prefetch.global.L2 [%0];" ::"l"(static_cast<char*>(data) + i * bytes));
+#endif
+  }
+
   template <class A>
   JS_INLINE void set(int64_t i, A value) const {
     if (!data) return;

@@ -57,9 +57,21 @@ void for_each(Context& ctx, const Ragged& ragged, F f) {
   launch<for_each_ragged_kernel<F>>(ctx, {dim3(blocks), kThreads}, ragged, first, f);
 }
 
+// Unlike cudaMemsetAsync, a kernel overlaps its launch with its neighbours', and takes the host half as long.
 template <class T>
 void fill_bytes(Context& ctx, T* to, int byte, int64_t n) {
-  if (n) check(cudaMemsetAsync(to, byte, n * sizeof(T), ctx.stream));
+  constexpr int kChunk = sizeof(uint4);
+  const int64_t skew = reinterpret_cast<uintptr_t>(to) % kChunk, end = n ? skew + n * sizeof(T) : 0;
+  char* const aligned = reinterpret_cast<char*>(to) - skew;
+  const uint32_t word = 0x01010101u * uint8_t(byte);
+  for_each(
+      ctx, ceil_div(end, kChunk), JS_LAMBDA(int64_t chunk) {
+        const int64_t first = chunk * kChunk;
+        if (first >= skew && first + kChunk <= end)
+          *reinterpret_cast<uint4*>(aligned + first) = {word, word, word, word};
+        else
+          for (int64_t i = greater(first, skew); i < lesser(first + kChunk, end); ++i) aligned[i] = byte;
+      });
 }
 
 template <int W, class F>

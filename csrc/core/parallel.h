@@ -1,4 +1,4 @@
-// The parallel building blocks of the device that this file is compiled for. Operations in common/ are written once
+// The parallel building blocks of the device that this file is compiled for. Operations are written once
 // over them. None gives a result that depends on the scheduling of threads.
 //
 //   for_each(ctx, n, f)                f(i) for i < n

@@ -93,7 +93,7 @@ __global__ void __launch_bounds__(kSortThreads) sort_kernel(const __grid_constan
     __syncthreads();
 
     for (int64_t first = begin; first < end; first += 32 * kSortItems) {
-      if (job.run > 32 * kSortItems) fetch(first);
+      if (job.run > 32 * kSortItems) fetch(first);  // a short run is still in registers
       JS_UNROLL
       for (int item = 0; item < kSortItems; ++item) {
         if (first + 32 * item >= end) break;
@@ -103,7 +103,7 @@ __global__ void __launch_bounds__(kSortThreads) sort_kernel(const __grid_constan
         const int at = next[warp][value] + __popc(alike & lanes_before());
         __syncwarp();
         if (valid) {
-          if (alike >> lane_id() == 1) next[warp][value] = at + 1;
+          if (alike >> lane_id() == 1) next[warp][value] = at + 1;  // the last lane with this digit
           job.keys[1 - pass % 2][at] = key[item];
           if (to) to[at] = origin[item];
         }

@@ -97,7 +97,8 @@ void for_each_span(Context& ctx, Items items, int channels, F f) {
 
 template <int V, class S, class F>
 __global__ void __launch_bounds__(kThreads, 2) reduce_spans_kernel(Partials<S> partials, const __grid_constant__ F f) {
-  __shared__ __align__(16) char memory[sizeof(S) * V * kThreads];
+  constexpr int kPitch = kThreads + 1;  // the states lie as [V][kPitch], which spreads both passes over the banks
+  __shared__ __align__(16) char memory[sizeof(S) * V * kPitch];
   S* shared = reinterpret_cast<S*>(memory);
   sync_dependent_launch();
   const int width = blockDim.x * V, first = blockIdx.y * width, thread = threadIdx.y * blockDim.x + threadIdx.x;
@@ -107,11 +108,13 @@ __global__ void __launch_bounds__(kThreads, 2) reduce_spans_kernel(Partials<S> p
   Array<S, V> states{};
   if (first + threadIdx.x * V < partials.channels) f(span, first + threadIdx.x * V, states);
   JS_UNROLL
-  for (int e = 0; e < V; ++e) shared[thread * V + e] = states[e];
+  for (int e = 0; e < V; ++e) shared[e * kPitch + thread] = states[e];
   __syncthreads();
   for (int c = thread; c < lesser(width, partials.channels - first); c += blockDim.x * blockDim.y) {
-    S state = shared[c];
-    for (int y = 1; y < blockDim.y; ++y) state.merge(shared[y * width + c]);
+    const S* column = shared + c % V * kPitch + c / V;
+    S state = *column;
+#pragma unroll 8
+    for (int y = 1; y < blockDim.y; ++y) state.merge(column[y * blockDim.x]);
     partials.at(place.item, first + c, place.chunk) = state;
   }
 }
@@ -133,8 +136,19 @@ __global__ void fold_kernel(int64_t n, const __grid_constant__ Lists lists, cons
   if (i >= n) return;
   S state{};
   const auto list = lists(i);
-#pragma unroll 4
-  for (int64_t j = lane_id(); j < list.count; j += 32) state.merge(term(list, j));
+  // A batch's loads go out together. For small states, one covers the chunks of reduce_spans on the largest cards.
+  constexpr int kBatch = sizeof(S) <= 16 ? 9 : 2;
+  int64_t first = lane_id();
+#pragma unroll 1
+  for (; first + 32 < list.count; first += 32 * kBatch) {
+    S terms[kBatch];
+    JS_UNROLL
+    for (int j = 0; j < kBatch; ++j) terms[j] = term(list, lesser(first + 32 * j, list.count - 1));
+    JS_UNROLL
+    for (int j = 0; j < kBatch; ++j)
+      if (first + 32 * j < list.count) state.merge(terms[j]);
+  }
+  if (first < list.count) state.merge(term(list, first));
   for (int step = 16; step; step /= 2) {
     uint32_t words[sizeof(S) / 4];
     memcpy(words, &state, sizeof(S));

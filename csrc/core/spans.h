@@ -10,7 +10,8 @@
 //   for_each_row<V>(ctx, rows, channels, f)            f(row, team); see Team
 //   with_packs<T>(channels, pointers, f)               f(V as a constant), for the widest V that the arrays allow
 //
-// A state S starts as S{} and has merge(other). Merges happen in an order that depends on the items' sizes alone.
+// A state S starts as S{} and has merge(other). The order of merges depends on the items' sizes, and on a GPU also
+// on the channels, the arrays' alignment and the number of multiprocessors.
 #pragma once
 
 #include <initializer_list>
@@ -96,18 +97,21 @@ class Span {
   // use(row, fetch(row)) for each row in order. On the GPU several fetches go out before the first use.
   template <int Batch, class Fetch, class Use>
   JS_DEVICE void each(Fetch fetch, Use use) const {
-    int position = begin_ + offset_;
 #ifdef __CUDACC__
-    for (; position + (Batch - 1) * step_ < end_; position += Batch * step_) {
+    int position = begin_ + offset_;
+    const auto batch = [&](auto exists) {
       decltype(fetch(int64_t())) fetched[Batch];
       JS_UNROLL
-      for (int i = 0; i < Batch; ++i) fetched[i] = fetch(row(position + i * step_));
+      for (int i = 0; i < Batch; ++i) fetched[i] = fetch(row(exists(i) ? position + i * step_ : position));
       JS_UNROLL
-      for (int i = 0; i < Batch; ++i) use(row(position + i * step_), fetched[i]);
-    }
-#pragma unroll 1
+      for (int i = 0; i < Batch; ++i)
+        if (exists(i)) use(row(position + i * step_), fetched[i]);
+    };
+    for (; position + (Batch - 1) * step_ < end_; position += Batch * step_) batch([](int) { return true; });
+    if (position < end_) batch([&](int i) { return i + 1 < Batch && position + i * step_ < end_; });
+#else
+    for (int position = begin_ + offset_; position < end_; position += step_) use(row(position), fetch(row(position)));
 #endif
-    for (; position < end_; position += step_) use(row(position), fetch(row(position)));
   }
 
  private:
@@ -163,7 +167,7 @@ struct EqualTerms {
 
 // The state of N sums.
 template <class A, int N>
-struct Sums {
+struct alignas(N == 2 ? 2 * sizeof(A) : sizeof(A)) Sums {
   A at[N] = {};
 
   JS_INLINE void merge(const Sums& other) {

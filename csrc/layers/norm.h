@@ -31,12 +31,12 @@ struct Norm {
     A mean[V], scale[V], shift[V];
 
     JS_DEVICE Lanes(const Norm& norm, int item, int c) {
+      A gamma[V];
       JS_UNROLL
-      for (int e = 0; e < V; ++e) {
-        mean[e] = norm.mean(item, c + e);
-        scale[e] = norm.rstd(item, c + e) * norm.gamma.template get<A>(c + e, 1);
-        shift[e] = norm.beta.template get<A>(c + e);
-      }
+      for (int e = 0; e < V; ++e) mean[e] = norm.mean(item, c + e), scale[e] = norm.rstd(item, c + e);
+      norm.gamma.get(c, gamma, A(1)), norm.beta.get(c, shift);
+      JS_UNROLL
+      for (int e = 0; e < V; ++e) scale[e] *= gamma[e];
     }
 
     JS_DEVICE A apply(A value, int e) const { return (value - mean[e]) * scale[e] + shift[e]; }
@@ -51,7 +51,7 @@ struct Running {
 
 // Sums of a chunk's values and squares, measured from its first value so that a large mean costs no precision.
 template <class A>
-struct Moments {
+struct alignas(16) Moments {
   A pivot = 0, count = 0, sum = 0, squares = 0;
 
   JS_INLINE void merge(const Moments& other) { sum += other.sum, squares += other.squares; }
@@ -64,6 +64,8 @@ void measure(Context& ctx, Norm<T> norm, double eps, Running running) {
   const auto partials = reduce_spans<V, Moments<A>>(
       ctx, norm.items, norm.channels, JS_LAMBDA(const Span& span, int c, Array<Moments<A>, V>& moments) {
         if (!span.chunk_size()) return;
+        if (!span.first_row())  // for the next two kernels
+          norm.gamma.prefetch(c), norm.beta.prefetch(c), running.mean.prefetch(c), running.variance.prefetch(c);
         const auto fetch = [&](int64_t row) { return load<V>(norm.x + row * norm.channels + c); };
         const Pack<T, V> pivot = fetch(span.first_row());
         A sum[V] = {}, squares[V] = {};

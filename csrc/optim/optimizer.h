@@ -104,10 +104,17 @@ void step(Context& ctx, Rule rule, const std::vector<Slot<T, Rule::kStates>>& sl
   });
 }
 
-inline void flag_overflow(Context& ctx, const Ragged& ragged, Array<Param, Ragged::kMaxLists> grads, int* flag) {
+inline void flag_overflow(Context& ctx, const Ragged& values, Array<Param, Ragged::kMaxLists> grads, int* flag) {
+  constexpr int kRun = 4;  // with one load for each thread, too few are under way to keep a GPU's memory busy
+  Ragged runs = values;
+  for (int list = 0; list < runs.lists; ++list) runs.size[list] = ceil_div(values.size[list], kRun);
   for_each(
-      ctx, ragged, JS_LAMBDA(int list, int64_t i) {
-        if (!std::isfinite(grads[list].get<float>(i))) *flag = 1;
+      ctx, runs, JS_LAMBDA(int list, int64_t run) {
+        float read[kRun] = {};
+        const int64_t first = run * kRun, left = values.size[list] - first;
+        if (left >= kRun) grads[list].get(first, read);
+        for (int e = 0; e < kRun; ++e)
+          if (!std::isfinite(left < kRun && e < left ? grads[list].get<float>(first + e) : read[e])) *flag = 1;
       });
 }
 

@@ -63,10 +63,12 @@ inline Buffer uploaded(const Device& device, const std::vector<int32_t>& numbers
 }
 
 // As `uploaded`, for a table that every run needs.
-inline Buffer constant(const Device& device, const std::vector<int32_t>& numbers, const Numbers& shape) {
-  if (!device.is_gpu()) return uploaded(device, numbers, shape);
-  std::shared_ptr<void>& known = (*device.constants)[numbers];
+template <class Make>
+Buffer constant(const Device& device, const std::vector<Numbers>& key, const Numbers& shape, Make make) {
+  if (!device.is_gpu()) return uploaded(device, make(), shape);
+  std::shared_ptr<void>& known = (*device.constants)[key];
   if (void* block; !known) {
+    const std::vector<int32_t> numbers = make();
     const size_t bytes = numbers.size() * sizeof(int32_t);
     driver().allocate(&block, bytes);
     std::shared_ptr<void> made(block, [](void* address) { driver().free.attempt(address); });

@@ -5,10 +5,12 @@
 #include <map>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <vector>
 
 #include "core/base.h"
 #include "program/driver.h"
+#include "program/spares.h"
 
 namespace jsparse::program {
 
@@ -30,7 +32,7 @@ inline void* pool_of_current_card() {
 }
 
 using Held = std::vector<std::shared_ptr<void>>;
-using Constants = std::map<std::vector<int32_t>, std::shared_ptr<void>>;
+using Constants = std::map<std::vector<std::vector<int64_t>>, std::shared_ptr<void>>;
 
 // A device, with the stream and the allocator of a call.
 struct Device {
@@ -42,6 +44,7 @@ struct Device {
   std::shared_ptr<void> allocator = nullptr;  // keeps the library's own alive, for as long as any of its blocks
   Held* held = nullptr;                       // gets a share of all that is allocated: see program/lanes.h
   Constants* constants = nullptr;             // small tables that stay on a GPU from call to call
+  std::shared_ptr<std::optional<Spares>> spares = nullptr;  // see Recycling
 
   bool is_gpu() const { return kind == JSPARSE_CUDA; }
 
@@ -58,12 +61,20 @@ struct Device {
   void* allocate(size_t bytes) const {
     if (context.allocate) return context.allocate(context.state, bytes);
     if (!is_gpu()) return std::aligned_alloc(kLineBytes, round_up(bytes, kLineBytes));
-    void* block;
-    return driver().allocate_async.attempt(&block, bytes, card_pool, stream) ? nullptr : block;
+    if (!recycles()) return from_card_pool(bytes);
+    if (void* spare = (*spares)->take(bytes)) return spare;
+    void* block = from_card_pool(bytes);
+    if (!block && !held) give_up_spares(), block = from_card_pool(bytes);
+    return (*spares)->lend(block, bytes);
+  }
+
+  void give_up_spares() const {
+    (*spares)->give_up(0, [&](void* block) { driver().free_async.attempt(block, context.stream); });
   }
 
   void release(void* block) const {
     if (context.allocate) return context.release(context.state, block);
+    if (recycles()) return (*spares)->put_back(block);
     is_gpu() ? void(driver().free_async.attempt(block, context.stream)) : std::free(block);
   }
 
@@ -99,9 +110,32 @@ struct Device {
   }
 
  private:
+  bool recycles() const { return spares && *spares; }
+
+  void* from_card_pool(size_t bytes) const {
+    void* block;
+    return driver().allocate_async.attempt(&block, bytes, card_pool, stream) ? nullptr : block;
+  }
+
   void transfer(DriverFunction Driver::* function, void* to, const void* from, size_t bytes) const {
     if (bytes) is_gpu() ? (driver().*function)(to, from, bytes, stream) : void(std::memcpy(to, from, bytes));
   }
+};
+
+// While this lasts, blocks of the card's pool are used again without a call of the driver, of which a run would
+// otherwise make about as many as it has kernels. It ends by freeing them, while the GPU is still at work.
+class Recycling {
+ public:
+  explicit Recycling(Device& device) : device_(device) {
+    if (device.card_pool) device.spares = std::make_shared<std::optional<Spares>>(std::in_place);
+  }
+
+  ~Recycling() {
+    if (device_.spares) device_.give_up_spares(), device_.spares->reset();
+  }
+
+ private:
+  const Device& device_;
 };
 
 }  // namespace jsparse::program

@@ -28,7 +28,8 @@ class Executor {
   // Whatever happens, the caller's stream then follows all the work.
   void run() {
     lanes_.forget_events();
-    if (main_.is_gpu()) packers_ = {{program_, schedule_, false}, {program_, schedule_, true}};
+    for (bool int8 : {false, true})
+      if (main_.is_gpu()) packers_.emplace_back(schedule_.packable[int8], int8);
     try {
       for (const Task& task : schedule_.tasks) {
         perform(task);
@@ -60,13 +61,14 @@ class Executor {
     if (task.kind == Task::kFork) return fork(), void(main_.held = &held_);
     const Step& step = *task.step;
     const Lane lane = task.lane == kWeightGradients ? lane_for_gradient(step) : task.lane;
+    const Buffer packed = packed_weights(step);  // before the wait for the step's map
     const Device device = enter(lane, step);
     int first = step.first_result, count = step.results;
     if (task.kind == Task::kBeginSearch) return begin_search(device, step);
     if (task.kind == Task::kLookup)
       values_.sites_of(step.arguments[0]).lookup(device), first = step.arguments[0].values[0], count = 1;
     else if (step.action == Action::kCall)
-      values_.call(device, step, packed_weights(device, step));
+      values_.call(device, step, packed);
     else
       make(device, step);
     if (lane == kMain) return;
@@ -75,9 +77,9 @@ class Executor {
     for (int value = first; value < first + count; ++value) ready_[value] = ready;
   }
 
-  Buffer packed_weights(const Device& device, const Step& step) {
+  Buffer packed_weights(const Step& step) {
     for (Packer& packer : packers_)
-      if (Buffer packed = packer.take(device, values_, step, capacities_); packed.dtype) return packed;
+      if (Buffer packed = packer.take(main_, values_, step, capacities_); packed.dtype) return packed;
     return {};
   }
 

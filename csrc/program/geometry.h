@@ -7,6 +7,7 @@
 
 #include <optional>
 
+#include "conv/tap_groups.h"
 #include "program/window.h"
 
 namespace jsparse::program {
@@ -41,9 +42,10 @@ class RowMap {
   // What the device's convolution kernel walks.
   const Buffers& plan(const Device& device) {
     if (!device.is_gpu()) return pairs(device);
-    if (tiles_.empty())
-      tiles_ = run(device, "tiles", {entries, constant(device, taps_.ranks(), {taps_.volume()}), live_targets_});
-    return tiles_;
+    if (!tiles_.empty()) return tiles_;
+    const Buffer groups =
+        constant(device, {taps_.size}, {taps_.volume()}, [&] { return tap_groups(taps_.size, taps_.axes()); });
+    return tiles_ = run(device, "tiles", {entries, groups, live_targets_});
   }
 
  private:
@@ -224,7 +226,8 @@ class Sites {
     const int64_t targets = centres.indices.rows();
     Buffer entries;
     if (indices.rows() && targets) {
-      const Buffer offsets = constant(device, taps.offsets(), {taps.volume(), axes()});
+      const Buffer offsets = constant(device, {taps.size, taps.first, taps.spacing}, {taps.volume(), axes()},
+                                      [&] { return taps.offsets(); });
       const bool mirrored = this == &centres && taps.is_mirrored();
       entries =
           run(device, "neighbours", {indices, lookup(device), centres.indices, offsets, mirrored, centres.live_})[0];

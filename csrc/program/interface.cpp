@@ -115,7 +115,7 @@ JSPARSE_API jsparse_status jsparse_execute(const jsparse_program* program, const
     Device device = device_of(program->device, context);
     if (!device.is_gpu() && !device.context.allocate)
       program->pool->trim(), device.context = program->pool->context(), device.allocator = program->pool;
-    device.made_current();
+    const Recycling recycling(device.made_current());
 
     std::vector<Value> values;
     for (int i = 0; i < input_count; ++i) {

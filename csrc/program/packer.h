@@ -8,17 +8,8 @@ namespace jsparse::program {
 
 class Packer {
  public:
-  // It takes the convolutions, in floats or in `int8`, whose weights and norms are there from the start.
-  Packer(const Program& program, const Schedule& schedule, bool int8) : int8_(int8) {
-    for (const Task& task : schedule.tasks) {
-      if (!task.step || task.step->name != (int8 ? "conv_int8" : "conv")) continue;
-      const auto is_given = [&](const char* name) {
-        const std::vector<int>& values = (*task.step)[name].values;
-        return values.size() <= 1 && (values.empty() || values[0] < program.given_count());
-      };
-      if (is_given("weight") && (int8 || std::all_of(std::begin(kPerOutput), std::end(kPerOutput), is_given)))
-        layers_.push_back({task.step});
-    }
+  Packer(const Steps& steps, bool int8) : int8_(int8) {
+    for (const Step* step : steps) layers_.push_back({step});
   }
 
   // The packed weights of the step that runs next, if it has any. With `all`, the later layers' are packed at once.
@@ -40,8 +31,6 @@ class Packer {
   }
 
  private:
-  static constexpr const char* kPerOutput[] = {"bias", "mean", "variance", "gamma", "beta"};
-
   struct Layer {
     const Step* step;
     Buffer packed = {};

@@ -50,6 +50,8 @@ class Replay {
     int32_t* counts = lanes_.slot(first_input_slot());
     for (const auto& [input, size] : inputs) *counts++ = size.rows;
     device.is_gpu() ? captured_->graph->launch(device.stream) : queue(*captured_);
+    for (int value : padding_.exits)
+      if (is_counted_before(value)) copy_exit(device, values, value, inputs);
     device.wait();
     return take_exits(device, values, inputs);
   }
@@ -167,6 +169,17 @@ class Replay {
     made.slots = executor.slots;
   }
 
+  // Such a tensor is copied before the wait. If an assumption fails, the ordinary run replaces it.
+  bool is_counted_before(int value) {
+    return padding_.counts[value] < program_.given_count() && !(*captured_->values)[value].sites;
+  }
+
+  void copy_exit(const Device& device, Values& values, int value, const SetSizes& sizes) {
+    Buffer padded = (*captured_->values)[value].tensor;
+    if (const int count = padding_.counts[value]; count >= 0) padded.shape[0] = sizes.at(count).rows;
+    values[value].tensor = copied(device, padded);
+  }
+
   bool take_exits(const Device& device, Values& values, SetSizes sizes) {
     struct Batch {
       int64_t items;
@@ -192,14 +205,11 @@ class Replay {
       batches[value] = {declared ? declared : last + 1, survey.grouped};
     }
     for (int value : padding_.exits) {
-      Value padded = (*captured_->values)[value];
-      const int count = padding_.counts[value];
-      if (count >= 0) padded.tensor.shape[0] = sizes.at(count).rows;
-      if (!padded.sites)
-        values[value].tensor = copied(device, padded.tensor);
-      else
-        values[value].sites = std::make_shared<Sites>(
-            padded.sites->trimmed(device, padded.tensor.shape[0], batches.at(value).items, batches.at(value).grouped));
+      if (const std::shared_ptr<Sites>& padded = (*captured_->values)[value].sites)
+        values[value].sites = std::make_shared<Sites>(padded->trimmed(
+            device, sizes.at(padding_.counts[value]).rows, batches.at(value).items, batches.at(value).grouped));
+      else if (!is_counted_before(value))
+        copy_exit(device, values, value, sizes);
     }
     return true;
   }

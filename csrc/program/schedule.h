@@ -8,6 +8,8 @@ namespace jsparse::program {
 
 using Steps = std::vector<const Step*>;
 
+constexpr const char* kPerOutput[] = {"bias", "mean", "variance", "gamma", "beta"};  // of a convolution
+
 struct Task {
   enum Kind {
     kRun,
@@ -27,6 +29,7 @@ class Schedule {
  public:
   std::vector<Task> tasks;
   std::vector<bool> planned;  // for each value, whether it is a map that a convolution walks
+  Steps packable[2];  // the convolutions, in floats and in int8, whose weights and norms are there from the start
 
   // The `kept` values are never released. Without `overlap` the steps run in turn.
   Schedule(const Program& program, const Steps& steps, const std::vector<int>& kept, bool overlap)
@@ -42,6 +45,7 @@ class Schedule {
       for (int value : step->reads()) last_use[value] = i;
       std::fill_n(last_use.begin() + step->first_result, step->results, i);
       if (step->is_conv() && step->over >= 0) planned[step->over] = true;
+      if (is_packable(program, *step)) packable[step->name == "conv_int8"].push_back(step);
     }
     for (int value : kept) last_use[value] = -1;
     for (int value = 0; value < program.value_count; ++value)
@@ -53,6 +57,16 @@ class Schedule {
 
   static bool is_geometry(const Step* step) {
     return step->action == Action::kDerive || step->action == Action::kMap || step->action == Action::kInverse;
+  }
+
+  static bool is_packable(const Program& program, const Step& step) {
+    const auto is_given = [&](const char* name) {
+      const std::vector<int>& values = step[name].values;
+      return values.size() <= 1 && (values.empty() || values[0] < program.given_count());
+    };
+    if (step.name == "conv_int8") return is_given("weight");
+    return step.name == "conv" && is_given("weight") &&
+           std::all_of(std::begin(kPerOutput), std::end(kPerOutput), is_given);
   }
 
   void add_late(const Step* step, bool overlap) {

@@ -74,6 +74,10 @@ class Values {
 
   std::vector<double> reals(const Given& given) const {
     std::vector<double> numbers;
+    return append_reals(given, numbers), numbers;
+  }
+
+  void append_reals(const Given& given, std::vector<double>& numbers) const {
     for (const Number& number : given.numbers) {
       const Value* value = number.counted < 0 ? nullptr : &values_[number.counted];
       const int64_t count = !value         ? 1
@@ -82,7 +86,6 @@ class Values {
                                            : value->tensor.rows();
       numbers.push_back(number.written * count);
     }
-    return numbers;
   }
 
   // Those of a step "sites".
@@ -179,8 +182,10 @@ class Values {
 
   // A convolution may be given its `packed` weights.
   void call(const Device& device, const Step& step, const Buffer& packed) {
-    std::vector<Argument> arguments(step.arguments.size());
+    std::vector<Argument>& arguments = arguments_[step.operation];
+    arguments.resize(step.arguments.size());
     for (size_t i = 0; i < arguments.size(); ++i) {
+      arguments[i].tensors.clear(), arguments[i].numbers.clear();
       const Given& given = step.arguments[i];
       if (given.part != Part::kNone) {
         arguments[i] = part_of(device, step, given.part,
@@ -188,9 +193,9 @@ class Values {
         continue;
       }
       for (int value : given.values) arguments[i].tensors.push_back(values_[value].tensor);
-      arguments[i].numbers = reals(given);
+      append_reals(given, arguments[i].numbers);
     }
-    if (packed.dtype) arguments[&step["packed"] - step.arguments.data()] = packed;
+    if (packed.dtype) arguments[&step["packed"] - step.arguments.data()].tensors.assign(1, packed);
     Buffers made = run(device, step.operation, arguments, step.results);
     for (size_t i = 0; i < made.size(); ++i) values_[step.first_result + i].tensor = std::move(made[i]);
   }
@@ -268,6 +273,7 @@ class Values {
 
   const Program& program_;
   std::vector<Value> values_;
+  std::map<const jsparse_operation*, std::vector<Argument>> arguments_;  // whose memory the next call uses again
 };
 
 }  // namespace jsparse::program

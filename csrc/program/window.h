@@ -16,7 +16,7 @@ inline std::string listed(const Numbers& numbers, size_t first = 0) {
 
 // On each axis, the window of a site p holds p + first + j * spacing for j < size.
 struct Taps {
-  static constexpr int64_t kMost = 1 << 15, kRanks = 32;
+  static constexpr int64_t kMost = 1 << 15;
   Numbers size, first, spacing;
 
   int axes() const { return size.size(); }
@@ -48,24 +48,6 @@ struct Taps {
         rest /= size[axis];
       }
     return table;
-  }
-
-  // For each tap a number below kRanks that grows with its distance from the centre, and so with its rarity.
-  std::vector<int32_t> ranks() const {
-    const std::vector<int32_t> table = offsets();
-    const int64_t taps = volume();
-    std::vector<std::pair<double, int>> by_distance;
-    for (int tap = 0; tap < taps; ++tap) {
-      double squares = 0;
-      for (int axis = 0; axis < axes(); ++axis)
-        squares += std::pow(table[tap * axes() + axis] / (1. * spacing[axis]), 2);
-      by_distance.emplace_back(squares, tap);
-    }
-    std::sort(by_distance.begin(), by_distance.end());
-    std::vector<int32_t> result(taps);
-    for (int place = 0; place < taps; ++place)
-      result[by_distance[place].second] = place * kRanks / greater(taps, kRanks);
-    return result;
   }
 };
 

@@ -44,14 +44,6 @@ class Taps:
     def offsets(self) -> jt.Var:
         return to_var(self.array)
 
-    @cached_property
-    def ranks(self) -> jt.Var:
-        """For each tap a number below 32 that grows with its distance from the centre, and so with its rarity."""
-        distance = ((self.array / self.window.spacing) ** 2).sum(1)
-        ranks = np.argsort(np.argsort(distance, kind="stable"))
-        # The extra entry keeps Jittor from treating a single rank as a scalar, which it would compile a kernel for.
-        return to_var(np.append(ranks * 32 // max(len(ranks), 32), 0).astype(np.int32))
-
 
 taps_of = cache(Taps)
 

@@ -24,7 +24,7 @@ class KernelMap(RowTable):
     __slots__ = ("__weakref__", "_taps")
 
     def __init__(self, table: jt.Var, sources: int, taps: Taps, mirrored: bool) -> None:
-        super().__init__(table, sources, taps.ranks, mirrored)
+        super().__init__(table, sources, taps.window.size, mirrored)
         self._taps = taps
 
     def inverse(self, meta: bool = False) -> RowTable:

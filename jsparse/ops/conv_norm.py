@@ -27,14 +27,16 @@ def conv_norm(
     With `relay`, a copy of `x` may follow. The gradient of whatever uses that in place of `x` is added in the epilogue.
     """
     gamma, beta, running = spec.gamma, spec.beta, spec.running
-    working, terms = working_dtype(x), (x, weight, bias, residual, gamma, beta)
-    folds = running is not None and running.fixed and not (tracks_gradients() and any(map(needs_grad, terms)))
+    working, dtype = working_dtype(x), str(x.dtype)
+    folds = running is not None and running.fixed
+    if folds and tracks_gradients():
+        folds = not any(map(needs_grad, (x, weight, bias, residual, gamma, beta)))
     # The CPU's convolution takes bfloat16 features, and its norm doesn't.
-    typed = (None if folds and str(x.dtype) == "bfloat16" else x, weight, bias, gamma, beta)
-    if spec.shared or (working and any(var is not None and str(var.dtype) != working for var in typed)):
+    typed = (None if folds and dtype == "bfloat16" else x, weight, bias, gamma, beta)
+    if spec.shared or (working and {str(var.dtype) for var in typed if var is not None} != {working}):
         return [(shared_norm if spec.shared else norm)(conv(x, weight, bias, wiring), spec, residual, slope)]
     if residual is not None:
-        residual = cast(residual, str(x.dtype))
+        residual = cast(residual, dtype)
 
     if running is not None and folds:
         mean, variance = running.mean, running.variance

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from functools import cache
 from typing import Any, NamedTuple
 
 from jsparse.ops.sites import check_rows
@@ -10,21 +11,26 @@ from jsparse.runtime.arrays import as_array, to_var
 from jsparse.runtime.operation import Operation
 import jittor as jt
 
-_invert, _pairs, _tiles = map(Operation, ("invert", "pairs", "tiles"))
+_invert, _pairs, _tap_groups, _tiles = map(Operation, ("invert", "pairs", "tap_groups", "tiles"))
 _group_items, _take_rows, _to_rows = map(Operation, ("group_items", "take_rows", "to_rows"))
+
+
+@cache
+def _groups_of(window_size: tuple[int, ...]) -> jt.Var:
+    return _tap_groups(window_size)[0]
 
 
 class RowTable:
     """`entries[k, i]` is the source row that target row `i` reads through tap `k`, or -1.
 
-    A tap reads each source at most once. `ranks` orders the taps from common to rare, for convolution. A `mirrored`
+    A tap reads each source at most once. The taps of a convolution fill a window of `window_size`. A `mirrored`
     table is its own inverse with the taps reversed.
     """
 
-    __slots__ = ("_pairs", "_tiles", "entries", "inverted", "mirrored", "ranks", "sources", "targets")
+    __slots__ = ("_pairs", "_tiles", "entries", "inverted", "mirrored", "sources", "targets", "window_size")
 
-    def __init__(self, table: jt.Var, sources: int, ranks: jt.Var | None = None, mirrored: bool = False) -> None:
-        self.entries, self.ranks, self.mirrored = table, ranks, mirrored
+    def __init__(self, table: jt.Var, sources: int, window_size: tuple[int, ...] = (), mirrored: bool = False) -> None:
+        self.entries, self.window_size, self.mirrored = table, window_size, mirrored
         self.sources: int = sources
         self.targets: int = table.shape[1]
         self.inverted: RowTable | None = None  # once either backend has made it
@@ -34,7 +40,7 @@ class RowTable:
     def inverse(self) -> RowTable:
         """The table with sources and targets exchanged."""
         if self.inverted is None:
-            self.inverted = RowTable(_invert(self.entries, self.sources)[0], self.targets, self.ranks)
+            self.inverted = RowTable(_invert(self.entries, self.sources)[0], self.targets, self.window_size)
         return self.inverted
 
     def directed(self, reverse: bool) -> tuple[jt.Var, bool]:
@@ -51,7 +57,7 @@ class RowTable:
         if not jt.flags.use_cuda:
             return self.pairs()
         if self._tiles is None:
-            self._tiles = _tiles(self.entries, self.ranks)
+            self._tiles = _tiles(self.entries, _groups_of(self.window_size))
         return self._tiles
 
 

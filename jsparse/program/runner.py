@@ -150,9 +150,8 @@ class Runner:
         known.update(argument_values(recording, arguments))
         if self._is_random:
             known[recording.recorder.seed.value] = jt.random((2,))
-        saved = {value: _pinned(known[value]) for value in self._saved if value in known}
         made = self._forward(known)
-        saved.update((value, _pinned(made[value])) for value in self._saved if value in made)
+        saved = {value: _pinned(made[value] if value in made else known[value]) for value in self._saved}
 
         results, taken = {}, set()
         for var in recording.results:  # each gets a Var of its own, which the caller may change in place

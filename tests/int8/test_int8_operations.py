@@ -36,7 +36,7 @@ def gathered(x, table):
 def convolved(x, weight, table, factors, **options):
     plan = Operation("pairs")(var(table))
     if jt.flags.use_cuda:
-        plan = Operation("tiles")(var(table), var(np.arange(len(table), dtype=np.int32) % 32))
+        plan = Operation("tiles")(var(table), *Operation("tap_groups")([len(table)]))
     options["dtype"] = DTYPES[options.get("dtype", "int8")]
     return numpy(Operation("conv_int8")(var(x), var(weight), plan, table.shape[1], var(factors), **options)[0])
 

@@ -32,9 +32,8 @@ template <class T, bool Exact, bool Gelu = false>
 void check_case(const Case& shape) {
   const auto [rows, taps, inputs, outputs, transposed] = shape;
   const int sources = rows + 3;
-  std::vector<int> table(taps * rows), ranks(taps);
+  std::vector<int> table(taps * rows);
   for (int i = 0; i < taps * rows; ++i) table[i] = below(1 + i / rows) < 2 && below(9) ? below(sources) : -1;
-  for (int tap = 0; tap < taps; ++tap) ranks[tap] = tap * 32 / greater(taps, 32);
   const auto x = eighths(sources * inputs), w = eighths(taps * inputs * outputs), dy = eighths(rows * outputs);
   const auto bias = eighths(outputs);
 
@@ -53,7 +52,7 @@ void check_case(const Case& shape) {
   const int64_t tiles = ceil_div(rows, kTileRows);
   int *targets = ctx.scratch<int>(tiles * kTileRows), *steps = ctx.scratch<int>(tiles * (taps + 1));
   int* tile_sources = ctx.scratch<int>(tiles * taps * kTileRows);
-  make_tiles(ctx, table_data, taps, rows, ctx.upload<int>(ranks), targets, steps, tile_sources);
+  make_tiles(ctx, table_data, taps, rows, ctx.upload<int>(tap_groups(&shape.taps, 1)), targets, steps, tile_sources);
   Features<T> features{x_data, sources};
   if (const int split = inputs / 16 * 8; transposed && split) {
     T *first = ctx.scratch<T>(sources * split), *rest = ctx.scratch<T>(sources * (inputs - split));
@@ -92,12 +91,28 @@ void check_case(const Case& shape) {
   }
 }
 
+#ifdef __CUDACC__
+// Of 27 taps, the centre is a group alone, and a corner lies in three planes and shares a line with its opposite.
+void check_tap_groups() {
+  const std::vector<int32_t> cube = tap_groups(std::vector{3, 3, 3}, 3);
+  EXPECT(cube[13] == 1 && __builtin_popcount(cube[0]) == 4 && __builtin_popcount(cube[0] & cube[26]) == 1);
+  for (const std::vector<int>& size : {std::vector{1}, {2, 2, 2}, {19}, {5, 5, 5}, {3, 3, 3, 3}, {32, 32, 32}}) {
+    const std::vector<int32_t> groups = tap_groups(size, size.size());
+    for (int32_t bits : groups) EXPECT(bits > 0 && bits >> group_bits(groups.size()) == 0);
+  }
+}
+#endif
+
 int main() {
+#ifdef __CUDACC__
+  check_tap_groups();
+#endif
   std::vector<Case> cases = {{0, 27, 4, 8, false}, {1, 1, 1, 1, false}, {300, 125, 3, 18, true}};
   for (int outputs : {7, 32, 64}) cases.push_back({517, 27, 32, outputs, outputs > 32});
   for (int outputs : {24, 48, 96, 128, 190, 256})
     for (int inputs : {56, 136}) cases.push_back({kManyRows, 3, inputs, outputs, inputs > 56});
   cases.push_back({3 * kManyRows, 3, 56, 128, false});
+  for (int outputs : {190, 256}) cases.push_back({2 * kManyRows, 3, 72, outputs, true});
   cases.push_back({kManyRows, 3, 200, 120, false});
   for (const Case& shape : cases) {
     for_each_type([&](auto type) { check_case<decltype(type), false>(shape); });

@@ -95,12 +95,11 @@ void check_conv(const Case& shape, Convolve convolve) {
     features = {first, sources, rest, split};
   }
 #ifdef __CUDACC__
-  std::vector<int> ranks(taps);
-  for (int tap = 0; tap < taps; ++tap) ranks[tap] = tap * 32 / greater(taps, 32);
   const int64_t tiles = ceil_div(rows, kTileRows);
   int *targets = ctx.scratch<int>(tiles * kTileRows), *steps = ctx.scratch<int>(tiles * (taps + 1));
   int* tile_sources = ctx.scratch<int>(tiles * taps * kTileRows);
-  make_tiles(ctx, ctx.upload<int>(table), taps, rows, ctx.upload<int>(ranks), targets, steps, tile_sources);
+  make_tiles(ctx, ctx.upload<int>(table), taps, rows, ctx.upload<int>(tap_groups(std::vector{taps}, 1)), targets, steps,
+             tile_sources);
   convolve(ctx, Tiles{targets, steps, tile_sources, taps, rows}, features, weights, ending.epilogue);
 #else
   int *pairs = ctx.scratch<int>(2 * taps * rows), *counts = ctx.scratch<int>(taps);

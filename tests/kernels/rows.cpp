@@ -2,6 +2,7 @@
 #include <numeric>
 
 #include "conv/depthwise.h"
+#include "core/columns.h"
 #include "harness.h"
 #include "layers/pool.h"
 #include "layers/row_norm.h"
@@ -155,6 +156,25 @@ void check_tridiagonal(int m) {
   EXPECT(is_near<T>(sum, -dot(ctx.download(x, 3 * m), dx)));
 }
 
+// At every alignment, neither touches the values around its own.
+template <class T>
+void check_fill_and_copy(int rows, int columns, int zeros) {
+  const int width = columns + zeros, n = rows * width;
+  const auto values = eighths(rows * (columns + 1));
+  for (int before : {0, 1, 7, 8}) {
+    Arena ctx;
+    std::vector<double> wanted(before + n + 1, 2);
+    T* array = ctx.upload<T>(wanted);
+    fill_bytes(ctx, array + before, 0, n), std::fill_n(wanted.begin() + before, n, 0);
+    EXPECT(ctx.download(array, wanted.size()) == wanted);
+    fill_bytes(ctx, array + before, 0xff, n);
+    copy_columns(ctx, ctx.upload<T>(values), columns + 1, array + before, width, rows, columns, zeros);
+    for (int row = 0; row < rows; ++row)
+      std::copy_n(&values[row * (columns + 1)], columns, &wanted[before + row * width]);
+    EXPECT(ctx.download(array, wanted.size()) == wanted);
+  }
+}
+
 int main() {
   for_each_type([](auto type) {
     using T = decltype(type);
@@ -163,6 +183,7 @@ int main() {
       for (bool centred : {false, true}) check_row_norm<T>(channels, centred);
     }
     check_cube<T>();
+    for (int rows : {0, 1, 301}) check_fill_and_copy<T>(rows, 19, 0), check_fill_and_copy<T>(rows, 1, 2);
   });
   check_unique<float>(), check_unique<double>(), check_unique<int>(), check_unique<int64_t>();
   for (int m : {1, 40}) check_tridiagonal<float>(m), check_tridiagonal<double>(m);

@@ -89,7 +89,7 @@ def _invert(table: jt.Var, sources: int) -> jt.Var:
 
 def inverse(table: RowTable) -> RowTable:
     if table.inverted is None:
-        table.inverted = RowTable(_invert(table.entries, table.sources), table.targets, table.ranks)
+        table.inverted = RowTable(_invert(table.entries, table.sources), table.targets, table.window_size)
     return table.inverted
 
 

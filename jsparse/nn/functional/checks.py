@@ -32,11 +32,12 @@ def features(layer: str, input: SparseTensor | jt.Var) -> jt.Var:
     else:
         raise TypeError(f"{layer} takes a SparseTensor or an [N, C] Var, got {type(input).__name__}")
     shape = values.shape
-    if len(shape) != 2 or not shape[1]:
+    channels = shape[1] if len(shape) == 2 else 0
+    if not channels:
         raise ValueError(f"{layer} takes [N, C] features with at least one channel, got shape {list(shape)}")
     if shape[0] != sites:
         raise ValueError(f"{layer} needs one row per site, got {shape[0]} values and {sites} indices")
-    if sites > MAX_ROWS or shape[1] > MAX_CHANNELS:
+    if sites > MAX_ROWS or channels > MAX_CHANNELS:
         raise ValueError(f"{layer} got shape {list(shape)}, and the limit is [{MAX_ROWS}, {MAX_CHANNELS}]")
     if str(values.dtype) not in FLOATS:
         raise TypeError(f"{layer} needs float features, got {values.dtype}: use x.replace(x.values.float32())")

@@ -48,13 +48,14 @@ def run_layers(
     """
     at, end, backend = 0, len(layers), backends.select()
     while at < end:
-        if onto is None and skip is None and is_dense(x):
+        is_sparse = isinstance(x, SparseTensor)
+        if not is_sparse and onto is None and skip is None and is_dense(x):
             x, layers = run_dense(layers[at:], x, nn.Sequential, FusedSequential)
             return run_layers(layers, x)
         first = layers[at]
         conv = first if is_plain(first, *_CONVS) and first.groups == 1 and first.algorithm != "jittor" else None
         norm_at = at if conv is None else at + 1
-        if not (backend.fuses and norm_at < end and is_plain(layers[norm_at], *_NORMS) and isinstance(x, SparseTensor)):
+        if not (backend.fuses and is_sparse and norm_at < end and is_plain(layers[norm_at], *_NORMS)):
             if skip is not None and at == end - 1:
                 x = x + skip
             x = layers[at](x) if onto is None else layers[at](x, onto=onto)

@@ -17,7 +17,7 @@ Hook = Callable[[tuple[Optional[jt.Var], ...]], Any]
 
 def is_plain(layer: Any, *kinds: type) -> bool:
     """Whether calling `layer` would do just what one of `kinds` does."""
-    return type(layer) in kinds and HOOK_ATTRIBUTES.isdisjoint(layer.__dict__)
+    return type(layer) in kinds and layer.__dict__.keys().isdisjoint(HOOK_ATTRIBUTES)
 
 
 def _floats(item: Any) -> jt.Var | None:
