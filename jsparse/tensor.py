@@ -336,9 +336,7 @@ class SparseTensor(TensorMethods):
             right = operands.operand(other, left)
             if right is None:
                 return NotImplemented
-        elif other.coords.index is coords.index and other.values.shape == left.shape:
-            right = other.values
-        else:
+        elif other.coords.index is not coords.index or (right := other.values).shape != left.shape:
             coords, left, right = self._matched(other, unites=kind != Combination.MULTIPLY)
         values = operands.combine(right, left, kind) if other_first else operands.combine(left, right, kind)
         return self.replace(values, coords)

@@ -31,7 +31,7 @@ void map_elements([[maybe_unused]] Context& ctx, int64_t n, Y* y, F f, const A* 
   map_packs<1>(ctx, whole, n, y, f, a, b);
 #else
   constexpr int64_t kStep = 4 * kGrain;
-  run_tasks(ceil_div(n, kStep), [=](int64_t task) {
+  const auto map_task = [=](int64_t task) __attribute__((noinline)) {
     const int64_t begin = task * kStep, end = lesser(n, begin + kStep);
     const F local = f;
     if (b) {
@@ -41,7 +41,9 @@ void map_elements([[maybe_unused]] Context& ctx, int64_t n, Y* y, F f, const A* 
       JS_LANES
       for (int64_t i = begin; i < end; ++i) y[i] = Y(local(Wide<A>(a[i]), Wide<B>(0)));
     }
-  });
+  };
+  // OpenMP makes a team even for one task, which costs more than a small one does.
+  n <= kStep ? map_task(0) : run_tasks(ceil_div(n, kStep), map_task);
 #endif
 }
 
