@@ -72,6 +72,7 @@ def main() -> None:
             run("Jittor's core", checkout, *IMPORT)
             forget_all_but_the_core()
             if args.what == "demo":
+                os.environ["OMP_NUM_THREADS"] = "1"  # threads spin while they wait, for times that vary
                 demo = (str(checkout / "examples/MinkNet/classification_model40.py"), "--demo")
                 cold, warm = (run(f"{checkout.name}: {title}", checkout, *demo) for title in ("demo", "demo again"))
                 print(f"Compiling beyond the core took {cold - warm:.1f} CPU-s.")
