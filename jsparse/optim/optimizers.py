@@ -141,10 +141,9 @@ class FusedOptimizer(jt.optim.Optimizer):
                     grad._jsparse_zeros = grad.id
 
     def _trained_pairs(self) -> list[tuple[jt.Var, jt.Var]]:
-        lists = [(group["params"], group["grads"], places) for group, places in _first_places(self.param_groups)]
-        return [
-            (values[i], grads[i]) for values, grads, places in lists for i in places if not values[i].is_stop_grad()
-        ]
+        groups = _first_places(self.param_groups)
+        pairs = ((group["params"][i], group["grads"][i]) for group, places in groups for i in places)
+        return [pair for pair in pairs if not pair[0].is_stop_grad()]
 
     def _average_over_ranks(self) -> None:
         """Jittor's exchanges are lazy, and could run between those of the next forward pass on some ranks only."""
@@ -207,9 +206,9 @@ class FusedOptimizer(jt.optim.Optimizer):
         values, grads = [group["params"][i] for i in members], [group["grads"][i] for i in members]
         states = [group[key][i] for key in self._state_keys for i in members]
         # Loaded state has the shapes that it was saved with, and the kernel trusts them.
-        if list(map(jt.Var.numel, grads + states)) != list(map(jt.Var.numel, values)) * (1 + len(self._state_keys)):
-            var, value = next(pair for pair in zip(grads + states, cycle(values)) if pair[0].numel() != pair[1].numel())
-            raise ValueError(f"optimizer state of shape {var.shape} doesn't fit {value.shape}")
+        for var, value in zip(grads + states, cycle(values)):
+            if var.numel() != value.numel():
+                raise ValueError(f"optimizer state of shape {var.shape} doesn't fit {value.shape}")
         working = working_dtype(values[0]) or dtype
         inputs = [[cast(var, working) for var in part] for part in (values, grads, states)]
         results = self._rule(*inputs, scaling, **self._settings(group), trainable=len(values))
