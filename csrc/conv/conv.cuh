@@ -12,6 +12,7 @@ template <class Kernel, class Job>
 void run_conv(Context& ctx, Job job) {
   static_assert(Kernel::kWidth <= PackedLayout::kWidestBlock && Kernel::kWidth % PackedLayout::kColumnStep == 0);
   job.column_blocks = ceil_div(job.outputs, Kernel::kWidth);
+  job.parts = job.tiles.count() * job.column_blocks;
   Kernel::run(ctx, job);
 }
 
@@ -25,9 +26,11 @@ int fitting_width(const ConvOperands<T>& job, int widest) {
 // A shape is the columns, stages, resident blocks and producer warps.
 template <class T, class Job>
 void choose_hopper_conv(Context& ctx, const Job& job) {
-  // With few blocks, the tile with the most taps decides the time, and there is no second block to hide its waits. So
-  // it is cut narrower, and gets a deeper pipeline.
-  const bool is_small = job.tiles.count() * ceil_div(job.outputs, 128) <= 3 * multiprocessors();
+  // With few blocks and many taps, the tile with the most decides the time, and there is no second block to hide its
+  // waits. So it is cut narrower, and gets a deeper pipeline.
+  constexpr int kFewTaps = 9;
+  const bool is_small =
+      job.tiles.taps > kFewTaps && job.tiles.count() * ceil_div(job.outputs, 128) <= 3 * multiprocessors();
   const int width = fitting_width(job, is_small ? 128 : 256);
   if (width <= 32) return run_conv<HopperConv<T, 32, 3, 3, 4>>(ctx, job);
   if (width <= 64) return run_conv<HopperConv<T, 64, 4, 2, 4>>(ctx, job);
@@ -65,12 +68,13 @@ void choose_conv(Context& ctx, const Job& job) {
 
 template <class T>
 ConvOperands<T> make_conv_operands(Context& ctx, const Tiles& tiles, Features<T> x, const Weights& weights,
-                                   const char* packed) {
+                                   char* packed) {
   const PackedLayout layout = packed_layout<T>(weights);
   ConvOperands<T> job{tiles};
   job.tiles.sources = aligned_rows(ctx, tiles.sources, int64_t(tiles.count()) * tiles.taps, kTileRows);
   job.inputs = padded_channels<T>(weights.inputs);
   job.outputs = padded_channels<T>(weights.outputs);
+  job.claims = layout.counter(packed);
   job.groups = layout.groups, job.columns = layout.columns;
   job.weights = reinterpret_cast<const uint4*>(packed + layout.affine_bytes);
   const bool in_chunks = job.inputs == weights.inputs && x.split % kPerChunk<T> == 0;

@@ -27,13 +27,15 @@ __global__ void __launch_bounds__(kTileRows) conv_direct_kernel(const __grid_con
   constexpr int V = kPerChunk<T>, kWords = 16 / sizeof(Word);
   sync_dependent_launch();
   const Tiles& tiles = job.tiles;
-  const int tile = job.tile(), quarter = threadIdx.x / 32, g = lane_id() / 4, t = lane_id() % 4;
+  const int tile = job.tile(blockIdx.x), first_column = job.column_block(blockIdx.x) * N;
+  const int quarter = threadIdx.x / 32, g = lane_id() / 4, t = lane_id() % 4;
   const int live = tiles.live(tile), target = tiles.target(tile, threadIdx.x);
+  if (quarter == 0) tiles.prefetch_sources(tile, live);
   int targets[2][2];
   JS_UNROLL
   for (int r = 0; r < 4; ++r) {
     targets[r / 2][r % 2] = __shfl_sync(kAllLanes, target, g + 8 * r);
-    job.template prefetch_residual<N>(targets[r / 2][r % 2]);
+    job.template prefetch_residual<N>(targets[r / 2][r % 2], first_column);
   }
   typename M::Acc sums[2][N / 8][4] = {};
 
@@ -50,7 +52,7 @@ __global__ void __launch_bounds__(kTileRows) conv_direct_kernel(const __grid_con
       if (group == job.groups) {
         if (!todo) return false;
         const int tap = __shfl_sync(kAllLanes, mine.tap(), __ffs(todo) - 1);
-        next_weights = job.template weights_of<N>(tap) + g * 4 + (t ^ g / 2);
+        next_weights = job.weights_of(tap, first_column) + g * 4 + (t ^ g / 2);
         JS_UNROLL
         for (int r = 0; r < 4; ++r) sources[r] = __shfl_sync(kAllLanes, upcoming, g + 8 * r);
         todo &= todo - 1;
@@ -86,8 +88,8 @@ __global__ void __launch_bounds__(kTileRows) conv_direct_kernel(const __grid_con
       }
     }
   }
-  job.template store_rows<true>(sums[0], targets[0], job.column_block() * N);
-  job.template store_rows<true>(sums[1], targets[1], job.column_block() * N);
+  job.template store_rows<true>(sums[0], targets[0], first_column);
+  job.template store_rows<true>(sums[1], targets[1], first_column);
 }
 
 template <class M, int N>
@@ -96,7 +98,7 @@ struct DirectConv {
 
   template <class Job>
   static void run(Context& ctx, const Job& job) {
-    launch<conv_direct_kernel<M, N, Job>>(ctx, {dim3(job.tiles.count() * job.column_blocks), kTileRows}, job);
+    launch<conv_direct_kernel<M, N, Job>>(ctx, {dim3(job.parts), kTileRows}, job);
   }
 };
 

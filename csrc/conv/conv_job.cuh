@@ -19,14 +19,15 @@ struct ConvOperands {
   const uint4* weights;
   int split, inputs, outputs;  // channels, which are multiples of 16 bytes
   int groups, columns, column_blocks;
+  uint32_t parts;    // each is one tile in one block of columns
+  uint32_t* claims;  // see conv/part_queue.cuh
 
-  // Blocks take the last tiles first: those have the rare taps, and the first ones have hardly any.
-  JS_DEVICE int tile() const { return (gridDim.x - 1 - blockIdx.x) / column_blocks; }
-  JS_DEVICE int column_block() const { return blockIdx.x % column_blocks; }
+  // The last tiles come first: those have the rare taps, and the first ones have hardly any.
+  JS_DEVICE int tile(uint32_t part) const { return (parts - 1 - part) / column_blocks; }
+  JS_DEVICE int column_block(uint32_t part) const { return part % column_blocks; }
 
-  template <int N>
-  JS_DEVICE const uint4* weights_of(int tap) const {
-    return weights + (int64_t(tap) * groups * columns + column_block() * N) * 4;
+  JS_DEVICE const uint4* weights_of(int tap, int first_column) const {
+    return weights + (int64_t(tap) * groups * columns + first_column) * 4;
   }
 
   JS_DEVICE int group_stride() const { return columns * 4; }
@@ -47,12 +48,12 @@ struct ConvOperands {
             uint32_t((later ? inputs - split : split) * sizeof(T)), opaque(c < inputs ? -1 : INT32_MAX)};
   }
 
-  // The block's part of a row of an array that is shaped like the result.
+  // N columns of a row of an array that is shaped like the result.
   template <int N>
-  JS_DEVICE void prefetch_columns(const T* array, int row) const {
+  JS_DEVICE void prefetch_columns(const T* array, int row, int first_column) const {
     if (!array || row < 0) return;
-    const int end = lesser(outputs, (column_block() + 1) * N);
-    for (int c = column_block() * N + lane_id() % 4 * 4 * kPerChunk<T>; c < end; c += 16 * kPerChunk<T>)
+    const int end = lesser(outputs, first_column + N);
+    for (int c = first_column + lane_id() % 4 * 4 * kPerChunk<T>; c < end; c += 16 * kPerChunk<T>)
       asm volatile("prefetch.global.L2 [%0];" ::"l"(array + int64_t(row) * outputs + c));
   }
 };
@@ -68,8 +69,8 @@ struct ConvJob : ConvOperands<T> {
   JS_DEVICE bool has_residual() const { return residual; }
 
   template <int N>
-  JS_DEVICE void prefetch_residual(int row) const {
-    this->template prefetch_columns<N>(residual, row);
+  JS_DEVICE void prefetch_residual(int row, int first_column) const {
+    this->template prefetch_columns<N>(residual, row, first_column);
   }
 
   // Finishes and stores the two rows of which this thread holds a part. With registers to spare, residuals

@@ -12,7 +12,8 @@ namespace jsparse {
 inline Unit with_gelu(const Unit& unit) { return {unit.dtype, {unit.variant[0], true}}; }
 
 // `map` is the outputs of "tiles" on a GPU and of "pairs" on the CPU, or none to join each row to itself. `rest` has
-// further channels of x. `packed` is what "pack_weights" made of the same weight, bias and norm.
+// further channels of x. `packed` is what "pack_weights" made of the same weight, bias and norm. It has a
+// counter that the kernel uses, so two streams must not share it.
 struct ConvOp : Definition {
   static constexpr const char* kName = "conv";
   Size sources, channels = kChannelCount;

@@ -29,8 +29,7 @@ struct StagedConv {
 
   template <class Job>
   static void run(Context& ctx, const Job& job) {
-    launch<conv_staged_kernel<StagedConv, Job>>(
-        ctx, {dim3(job.tiles.count() * job.column_blocks), kThreads, Stages * kStageBytes}, job);
+    launch<conv_staged_kernel<StagedConv, Job>>(ctx, {dim3(job.parts), kThreads, Stages * kStageBytes}, job);
   }
 
   static JS_DEVICE uint32_t place(int row, int chunk) { return row * 64 + (chunk ^ row / 2 % 4) * 16; }
@@ -79,8 +78,8 @@ struct StagedConv {
     }
 
     const ConvOperands<T>& job_;
-    const int tile_ = job_.tile();
-    const uint4* const weights_ = job_.template weights_of<N>(0) + threadIdx.x;
+    const int tile_ = job_.tile(blockIdx.x);
+    const uint4* const weights_ = job_.weights_of(0, job_.column_block(blockIdx.x) * N) + threadIdx.x;
     int tap_ = 0, group_ = 0, sources_[kRows], next_[kRows];
     Tiles::Step step_, next_step_;
   };
@@ -110,19 +109,21 @@ struct StagedConv {
   template <class Job>
   static JS_DEVICE void compute(const Job& job) {
     constexpr int kMine = RowWarps == 2 ? 0b11 : 0b1;  // the quarters of a warp's fragments, from its first
-    const int tile = job.tile(), warp = __shfl_sync(kAllLanes, threadIdx.x / 32, 0), lane = lane_id();
+    const int tile = job.tile(blockIdx.x), warp = __shfl_sync(kAllLanes, threadIdx.x / 32, 0), lane = lane_id();
     const int first_row = warp / ColumnWarps * 16 * kFragments, first_column = warp % ColumnWarps * kColumns;
+    const int block_column = job.column_block(blockIdx.x) * N;
     const uint32_t rows = place(first_row + lane % 16, lane / 16);
     const uint32_t columns = kRowBytes + place(first_column + lane / 16 * 8 + lane % 8, lane / 8 % 2);
     Loader loader(job);
     const int live = job.tiles.live(tile);
+    if (warp == 0) job.tiles.prefetch_sources(tile, live);
     const int target = job.tiles.target(tile, first_row + lane / 8 % kFragments * 16 + lane % 8);
     const int lower_target = job.tiles.target(tile, first_row + lane / 8 % kFragments * 16 + 8 + lane % 8);
     const auto target_of = [&](int m, int half) {
       return __shfl_sync(kAllLanes, half ? lower_target : target, 8 * m + lane / 4);
     };
     if (job.has_residual() && !first_column)
-      for (int i = 0; i < 2 * kFragments; ++i) job.template prefetch_residual<N>(target_of(i / 2, i % 2));
+      for (int i = 0; i < 2 * kFragments; ++i) job.template prefetch_residual<N>(target_of(i / 2, i % 2), block_column);
     Sums sums = {};
     uint32_t queue = 0;  // four bits for the quarters of each stage under way, the oldest lowest
     int queued = 0, group = 0;
@@ -137,8 +138,7 @@ struct StagedConv {
         });
     JS_UNROLL
     for (int m = 0; m < kFragments; ++m)
-      job.template store_rows<true>(sums[m][0], {target_of(m, 0), target_of(m, 1)},
-                                    job.column_block() * N + first_column);
+      job.template store_rows<true>(sums[m][0], {target_of(m, 0), target_of(m, 1)}, block_column + first_column);
   }
 };
 

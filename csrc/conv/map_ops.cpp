@@ -28,7 +28,7 @@ struct TapGroupsOp : Definition {
     require(on_gpu(), "a GPU");
     int64_t taps = 1;
     for (int axis = 0; axis < size.size; ++axis)
-      require((taps *= int64_t(size[axis])) <= Size(kTapCount).most, "a window of up to 32,768 taps");
+      require((taps *= int64_t(size[axis])) <= kMaxTaps, "a window of up to 32,768 taps");
     return groups.make(kInt32, {taps}), Unit();
   }
 

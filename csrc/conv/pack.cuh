@@ -41,6 +41,7 @@ struct PackJob {
     for (int e = 0; e < V; ++e) chunk.at[e] = T(M::kTf32 ? A(__uint_as_float(round_to_tf32(values[e]))) : values[e]);
     const int64_t place = tap * chunks_per_tap() + (group * columns + column) * 4 + (i % 4 ^ column / 2 % 4);
     store<V>(reinterpret_cast<T*>(packed + layout.affine_bytes) + place * V, chunk);
+    if (tap == 0 && i == 0) *layout.counter(packed) = 0;
     A* scales = reinterpret_cast<A*>(packed);
     if (tap == 0 && i < columns && affine.is_affine())
       affine.of_channel(lesser<int>(i, weights.outputs - 1), scales[i], scales[columns + i]);

@@ -41,6 +41,14 @@ struct Tiles {
     return run;
   }
 
+  // A warp starts to bring the sources of the later taps into L2. Kernels fetch them only one tap ahead.
+  JS_DEVICE void prefetch_sources(int tile, int live) const {
+    constexpr int kPerLine = 32;
+    const int* first = sources + int64_t(tile) * taps * kTileRows;
+    for (int at = kTileRows + lane_id() * kPerLine; at < live * kTileRows; at += 32 * kPerLine)
+      asm volatile("prefetch.global.L2 [%0];" ::"l"(first + at));
+  }
+
   JS_DEVICE int target(int tile, int position) const {
     const int64_t at = int64_t(tile) * kTileRows + position;
     return targets ? targets[at] : at < rows ? int(at) : -1;

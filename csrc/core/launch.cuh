@@ -20,7 +20,11 @@ inline void check(cudaError_t status) {
   if (status != cudaSuccess) throw std::runtime_error(std::string("JSparse kernel: ") + cudaGetErrorString(status));
 }
 
+// Kernels are chosen by it. Tests define JSPARSE_MULTIPROCESSORS, so that small inputs reach those for large ones.
 static inline int multiprocessors() {
+#ifdef JSPARSE_MULTIPROCESSORS
+  return JSPARSE_MULTIPROCESSORS;
+#else
   static const int count = [] {
     int device, value;
     check(cudaGetDevice(&device));
@@ -28,6 +32,7 @@ static inline int multiprocessors() {
     return value;
   }();
   return count;
+#endif
 }
 
 // With sm_90's programmatic dependent launch, a kernel is scheduled while the one before it drains. So every kernel

@@ -52,10 +52,11 @@ class Pipeline {
   static constexpr int kSharedBytes = Stages * (StageBytes + 16);
 
   // The whole block constructs it. `arrivals` counts each `commit`, `publish` and `expect_bulk` of one stage, and
-  // `consumers` the warps that `release` it or the threads that `release_own` it.
-  JS_DEVICE Pipeline(int arrivals, int consumers) {
+  // `consumers` the warps that `release` it or the threads that `release_own` it. It begins at `offset` in the dynamic
+  // shared memory.
+  JS_DEVICE Pipeline(int arrivals, int consumers, int offset = 0) {
     extern __shared__ __align__(1024) char stages[];
-    base_ = __cvta_generic_to_shared(stages);
+    base_ = __cvta_generic_to_shared(stages) + offset;
     if (threadIdx.x < 2 * Stages)
       asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(base_ + Stages * StageBytes + 8 * threadIdx.x),
                    "r"(threadIdx.x % 2 ? consumers : arrivals)
@@ -99,10 +100,19 @@ class Pipeline {
     advance();
   }
 
+  // Producer, for one that consumes the stage too: it has finished its own writes.
+  JS_DEVICE void publish_and_stay() const { arrive(full()); }
+
   // Producer: a thread must not exit before its copies land.
   JS_DEVICE void drain() const { asm volatile("cp.async.wait_all;" ::: "memory"); }
 
   // Consumer: waits for the next filled stage and returns its address.
+  JS_DEVICE uint32_t front_for_loads() const {
+    wait(full(), phase_);
+    return address();
+  }
+
+  // The same, for a stage that `wgmma` will read.
   JS_DEVICE uint32_t front() const {
     wait(full(), phase_);
     fence_for_wgmma();

@@ -16,7 +16,7 @@ void with_packs(int channels, std::initializer_list<const void*> arrays, F f) {
 template <int V, class F>
 __global__ void for_each_pack_kernel(int64_t n, uint32_t packs, const __grid_constant__ F f) {
   sync_dependent_launch();
-  const int64_t i = thread_index(), row = i >> 32 ? i / packs : uint32_t(i) / packs;
+  const int64_t i = thread_index(), row = divide(i, packs);
   if (i < n) f(row, int(i - row * packs) * V);
 }
 

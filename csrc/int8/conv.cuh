@@ -8,21 +8,41 @@ namespace jsparse {
 
 using Int8Mma = Mma<int8_t, false>;
 
+// Four codes in a word, none below `least`. The conversion turns NaN into 0, and the packing limits codes from above.
+JS_DEVICE uint32_t nearest_codes(const float (&values)[4], float least) {
+  const auto code = [&](int e) {
+#if __CUDA_ARCH__ >= 800
+    float raised;
+    asm("max.NaN.f32 %0, %1, %2;" : "=f"(raised) : "f"(values[e]), "f"(least));
+    return __float2int_rn(raised);
+#else
+    return __float2int_rn(values[e] < least ? least : values[e]);
+#endif
+  };
+  uint32_t word = 0;
+  for (int e : {2, 0})  // each pair shifts the word up by two bytes
+    asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(code(e + 1)), "r"(code(e)));
+  return word;
+}
+
 template <bool OnlyCodes>
 struct Int8ConvJob : ConvOperands<int8_t> {
+  static constexpr int V = kPerThread<int8_t>;
   Rescale epilogue;
 
   JS_DEVICE bool has_residual() const { return epilogue.residual.data; }
 
   template <int N>
-  JS_DEVICE void prefetch_residual(int row) const {
-    if (OnlyCodes) prefetch_columns<N>(static_cast<const int8_t*>(epilogue.residual.data), row);
+  JS_DEVICE void prefetch_residual(int row, int first_column) const {
+    if (OnlyCodes) prefetch_columns<N>(static_cast<const int8_t*>(epilogue.residual.data), row, first_column);
   }
 
   // As ConvJob::store_rows.
   template <bool, int Blocks>
   JS_DEVICE void store_rows(const int (&sums)[Blocks][4], const int (&rows)[2], int first_column) const {
-    constexpr int V = kPerThread<int8_t>;
+    if (OnlyCodes && (epilogue.slope == 0 || epilogue.slope == 1))
+      return has_residual() ? store_codes<true>(sums, rows, first_column)
+                            : store_codes<false>(sums, rows, first_column);
     const Rescale typed = epilogue.typed<OnlyCodes>();
     JS_UNROLL
     for (int i = 0; i < 2 * (Blocks * 2 / V); ++i) {
@@ -32,6 +52,50 @@ struct Int8ConvJob : ConvOperands<int8_t> {
       JS_UNROLL
       for (int e = 0; e < V; ++e) values[e] = sums[run * V / 2 + e / 2][i % 2 * 2 + e % 2];
       typed.store(row, c, values);
+    }
+  }
+
+  // The same bits for the usual layer, whose epilogue would otherwise take as long as its products. Residuals are
+  // fetched a run ahead, both rows share their factors, and a ReLU is only the lower limit of the codes.
+  template <bool Residual, int Blocks>
+  JS_DEVICE void store_codes(const int (&sums)[Blocks][4], const int (&rows)[2], int first_column) const {
+    using Words = Pack<uint32_t, V / 4>;
+    const int first = first_column + lane_id() % 4 * V;
+    const float least = epilogue.slope == 0 ? 0 : -kInt8Limit, *factors = epilogue.factors + first;
+    const auto words_of = [&](const CodesOrFloats& array, int half, int run) {
+      return reinterpret_cast<Words*>(static_cast<int8_t*>(array.data) + int64_t(rows[half]) * outputs + first) +
+             4 * run;
+    };
+    const auto exists = [&](int half, int run) { return rows[half] >= 0 && first + run * 4 * V < outputs; };
+    constexpr int kRuns = Blocks * 2 / V, kAhead = 2;
+    Words added[kRuns + kAhead][2] = {};
+    JS_UNROLL
+    for (int run = -kAhead; run < kRuns; ++run) {
+      JS_UNROLL
+      for (int half = 0; half < 2; ++half)
+        if (Residual && run + kAhead < kRuns && exists(half, run + kAhead))
+          added[run + kAhead][half] = *words_of(epilogue.residual, half, run + kAhead);
+      if (run < 0 || first + run * 4 * V >= outputs) continue;
+      Words codes[2];
+      JS_UNROLL
+      for (int word = 0; word < V / 4; ++word) {
+        const float* from = factors + run * 4 * V + 4 * word;
+        const auto scale = load<4>(from), shift = load<4>(from + outputs);
+        const auto residual_scale = Residual ? load<4>(from + 2 * outputs) : scale;
+        JS_UNROLL
+        for (int half = 0; half < 2; ++half) {
+          float values[4];
+          JS_UNROLL
+          for (int e = 0; e < 4; ++e) {
+            values[e] = fmaf(sums[run * V / 2 + 2 * word + e / 2][2 * half + e % 2], scale.at[e], shift.at[e]);
+            if (Residual) values[e] = fmaf(int8_t(added[run][half].at[word] >> 8 * e), residual_scale.at[e], values[e]);
+          }
+          codes[half].at[word] = nearest_codes(values, least);
+        }
+      }
+      JS_UNROLL
+      for (int half = 0; half < 2; ++half)
+        if (rows[half] >= 0) *words_of(epilogue.y, half, run) = codes[half];
     }
   }
 };

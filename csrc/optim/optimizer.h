@@ -112,9 +112,12 @@ inline void flag_overflow(Context& ctx, const Ragged& values, Array<Param, Ragge
       ctx, runs, JS_LAMBDA(int list, int64_t run) {
         float read[kRun] = {};
         const int64_t first = run * kRun, left = values.size[list] - first;
-        if (left >= kRun) grads[list].get(first, read);
-        for (int e = 0; e < kRun; ++e)
-          if (!std::isfinite(left < kRun && e < left ? grads[list].get<float>(first + e) : read[e])) *flag = 1;
+        if (left >= kRun)
+          grads[list].get(first, read);
+        else
+          for (int e = 0; e < kRun; ++e) read[e] = e < left ? grads[list].get<float>(first + e) : 0;
+        for (float value : read)
+          if (!std::isfinite(value)) *flag = 1;
       });
 }
 

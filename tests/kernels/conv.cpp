@@ -1,13 +1,14 @@
 // Convolution and its weight gradient against plain loops, at widths that reach every kernel.
 #include <numeric>
 
+#define JSPARSE_MULTIPROCESSORS 4
 #include "harness.h"
 
 #ifdef __CUDACC__
 #include "conv/conv.cuh"
 #include "conv/make_tiles.cuh"
 #include "conv/weight_grad.cuh"
-constexpr int kManyRows = 17001;  // more tiles than multiprocessors, which the widest kernels need
+constexpr int kManyRows = 601;  // more tiles than multiprocessors, which the widest kernels need
 #else
 #include "conv/conv_cpu.h"
 #include "conv/weight_grad_cpu.h"
@@ -19,6 +20,21 @@ struct PlainBfloat16Dot : FloatDot {
 
   static Sums add(Sums sums, WordVector a, WordVector b) {
     return sums + Sums(a & ~0xffff) * Sums(b & ~0xffff) + Sums(a << 16) * Sums(b << 16);
+  }
+};
+
+// The same for AMX.
+struct PlainBlockDot : BlockDot {
+  struct Session {};
+
+  static void multiply(const void* a, const uint32_t* b, int64_t depth, Block& sums) {
+    const bfloat16* rows = static_cast<const bfloat16*>(a);
+    for (int r = 0; r < kSide; ++r)
+      for (int c = 0; c < kSide; ++c) {
+        sums[r][c] = 0;
+        for (int64_t k = 0; k < 2 * depth; ++k)
+          sums[r][c] += float(rows[r * 2 * depth + k]) * same_bits<float>(b[k / 2 * kSide + c] >> k % 2 * 16 << 16);
+      }
   }
 };
 #endif
@@ -59,16 +75,22 @@ void check_case(const Case& shape) {
     split_columns(ctx, x_data, sources, inputs, std::vector<Part<T>>{{first, split}, {rest, inputs - split}});
     features = {first, sources, rest, split};
   }
-  conv<Exact, Gelu>(ctx, {targets, steps, tile_sources, taps, rows}, features, weights, epilogue, y);
+  char* packed = pack_weights<Mma<T, Exact>>(ctx, weights, epilogue);
+  for (T* to : {ctx.scratch<T>(rows * outputs), y})  // the first call must leave `packed` as it was
+    conv<Exact, Gelu>(ctx, {targets, steps, tile_sources, taps, rows}, features, weights, epilogue, to, packed);
   weight_grad<Exact>(ctx, lists, x_data, sources, dy_data, grad);
 #else
   conv<Gelu>(ctx, lists, Features<T>{x_data, sources}, weights, epilogue, y);
   weight_grad(ctx, lists, ctx.upload<Wide<T>>(x), ctx.upload<Wide<T>>(dy), grad);
   if constexpr (std::is_same_v<T, bfloat16>) {
-    T* paired = ctx.scratch<T>(rows * outputs);
-    narrow_conv<PlainBfloat16Dot, float>(ctx, lists, Features<T>{x_data, sources}, weights,
-                                         RowEpilogue<T>(ctx, epilogue, outputs, paired));
-    EXPECT(ctx.download(paired, rows * outputs) == ctx.download(y, rows * outputs));
+    const auto agrees = [&, outputs = outputs, rows = rows](auto dot) {
+      T* paired = ctx.scratch<T>(rows * outputs);
+      narrow_conv<decltype(dot), float>(ctx, lists, Features<T>{x_data, sources}, weights,
+                                        RowEpilogue<T>(ctx, epilogue, outputs, paired));
+      return ctx.download(paired, rows * outputs) == ctx.download(y, rows * outputs);
+    };
+    EXPECT(agrees(PlainBfloat16Dot{}));
+    EXPECT(agrees(PlainBlockDot{}));
   }
 #endif
 
@@ -112,6 +134,10 @@ int main() {
   for (int outputs : {24, 48, 96, 128, 190, 256})
     for (int inputs : {56, 136}) cases.push_back({kManyRows, 3, inputs, outputs, inputs > 56});
   cases.push_back({3 * kManyRows, 3, 56, 128, false});
+#ifdef __CUDACC__
+  for (int outputs : {24, 64, 96}) cases.push_back({3 * kManyRows, 3, 72, outputs, true});  // several tiles for a block
+  for (int outputs : {128, 256}) cases.push_back({kManyRows, 35, 72, outputs, outputs > 128});
+#endif
   for (int outputs : {190, 256}) cases.push_back({2 * kManyRows, 3, 72, outputs, true});
   cases.push_back({kManyRows, 3, 200, 120, false});
   for (const Case& shape : cases) {

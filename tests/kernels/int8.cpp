@@ -1,11 +1,12 @@
 // The 8-bit kernels against plain loops, bit for bit, at widths that reach every kernel.
+#define JSPARSE_MULTIPROCESSORS 4
 #include "harness.h"
 #include "int8/pool.h"
 
 #ifdef __CUDACC__
 #include "conv/make_tiles.cuh"
 #include "int8/conv.cuh"
-constexpr int kManyRows = 17001;  // more tiles than multiprocessors, which the widest kernels need
+constexpr int kManyRows = 601;  // more tiles than multiprocessors, which the widest kernels need
 #else
 #include "int8/conv_cpu.h"
 constexpr int kManyRows = 301;
@@ -147,6 +148,8 @@ int main() {
     cases.push_back({kManyRows, 3, 272, outputs, 96, Codes::kAny, 0});
   }
   cases.push_back({3 * kManyRows, 3, 128, 128, 0, Codes::kExtreme, 0});
+  cases.push_back({kManyRows, 11, 80, 120, 0, Codes::kAny, 0});
+  cases.push_back({3 * kManyRows, 3, 80, 256, 0, Codes::kAny, 0.5});
   const auto between_layers = [](auto&&... arguments) { conv_int8<true>(arguments...); };
   const auto any = [](auto&&... arguments) { conv_int8<false>(arguments...); };
   for (const Case& shape : cases) {
