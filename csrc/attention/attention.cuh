@@ -53,7 +53,7 @@ void run_pass(Context& ctx, const TensorAttentionJob<T>& job) {
   constexpr bool kForward = P == Pass::kForward;
   if constexpr (JSPARSE_SM >= 90 && sizeof(T) == 2 && Size >= 64) {
     if constexpr (Size == 64 && kForward)
-      TensorAttention<M, Size, P, 8, 1, 64, 3, 2, true>::run(ctx, job);
+      TensorAttention<M, Size, P, 4, 1, 64, 3, 4, true>::run(ctx, job);
     else if constexpr (Size == 64 && P == Pass::kKeysAndValues)
       TensorAttention<M, Size, P, 4, 1, 32, 3, 3, true>::run(ctx, job);
     else

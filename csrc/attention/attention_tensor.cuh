@@ -150,6 +150,10 @@ class TensorAttention {
   // The exponents of 2 of a block's probabilities, before they are normalized. Keys past the end get none.
   JS_DEVICE void exponents(Scores& scores, const Own& own, uint32_t block, int left) const {
     Products::score(scores, own, block);
+    to_exponents(scores, left);
+  }
+
+  JS_DEVICE void to_exponents(Scores& scores, int left) const {
     const float factor = job_.factor();
     for_each_value<Others / 8>(
         [&](int f, int, int n, int e) { scores[f][n][e] = rounded_product(scores[f][n][e], factor); });
@@ -159,38 +163,62 @@ class TensorAttention {
     });
   }
 
+  using PerRow = float[Fragments][2];
+
+  // A row's `top` follows its greatest exponent only when that is far ahead, so most blocks leave the sums as they are.
+  static constexpr float kMostLead = 8;  // weights reach 2 to this power, well within float16
+
+  static JS_DEVICE void maxima(PerRow& highest, const Scores& scores) {
+    for_each_value<Others / 8>([&](int f, int half, int n, int e) {
+      highest[f][half] = n || e % 2 ? fmaxf(highest[f][half], scores[f][n][e]) : scores[f][n][e];
+    });
+  }
+
+  // Whether this thread's scores leave `top` as it is, and can be scaled and shifted in one step. The gradients round
+  // the product in between, which matters only for large logits.
+  JS_DEVICE bool is_routine(const Scores& scores, const PerRow& top) const {
+    constexpr float kSmall = 64;
+    PerRow highest;
+    maxima(highest, scores);
+    bool routine = job_.factor() > 0;
+    JS_UNROLL
+    for (int i = 0; i < 2 * Fragments; ++i) {
+      const float own = top[i / 2][i % 2];
+      routine &= (fmaf(highest[i / 2][i % 2], job_.factor(), -own) <= kMostLead) & (fabsf(own) < kSmall);
+    }
+    return routine;
+  }
+
+  static JS_DEVICE void raise_top(const Scores& exponents, PerRow& top, PerRow& total, Sums& y) {
+    PerRow highest, keep;
+    maxima(highest, exponents);
+    JS_UNROLL
+    for (int i = 0; i < 2 * Fragments; ++i) {
+      const int f = i / 2, half = i % 2;
+      const float greatest = across_row(highest[f][half], [](float a, float b) { return fmaxf(a, b); });
+      const bool is_ahead = greatest - top[f][half] > kMostLead;
+      total[f][half] *= keep[f][half] = is_ahead ? power_of_two(top[f][half] - greatest) : 1;
+      if (is_ahead) top[f][half] = greatest;
+    }
+    for_each_value<Size / 8>([&](int f, int half, int n, int e) { y[f][n][e] *= keep[f][half]; });
+  }
+
   JS_DEVICE void forward() const {
-    constexpr float kMostLead = 8;  // weights reach 2 to this power, well within float16
     Own q;
     Products::read(q, job_.q, rows_, head_);
     Sums y = {};
-    float top[Fragments][2], total[Fragments][2] = {};  // each thread sums its own columns until the end
+    PerRow top, total = {};  // each thread sums its own columns until the end
     for_each_value<1>([&](int f, int half, int, int) { top[f][half] = -INFINITY; });
     for_each_block(job_.k, job_.v, [&](uint32_t stage, int left) {
       Scores p = {};
-      exponents(p, q, stage, left);
-      float highest[Fragments][2];
-      memcpy(highest, top, sizeof(top));
-      for_each_value<Others / 8>(
-          [&](int f, int half, int n, int e) { highest[f][half] = fmaxf(highest[f][half], p[f][n][e]); });
-      // A row's `top` follows its maximum only when that is far ahead, so most blocks leave the sums as they are.
-      const auto is_ahead = [&](int i) { return highest[i / 2][i % 2] - top[i / 2][i % 2] > kMostLead; };
-      bool rescales = false;
-      JS_UNROLL
-      for (int i = 0; i < 2 * Fragments; ++i) rescales |= is_ahead(i);
-      if (__any_sync(kAllLanes, rescales)) {
-        float keep[Fragments][2];
-        JS_UNROLL
-        for (int i = 0; i < 2 * Fragments; ++i) {
-          const int f = i / 2, half = i % 2;
-          highest[f][half] = across_row(highest[f][half], [](float a, float b) { return fmaxf(a, b); });
-          total[f][half] *= keep[f][half] = is_ahead(i) ? power_of_two(top[f][half] - highest[f][half]) : 1;
-          if (is_ahead(i)) top[f][half] = highest[f][half];
-        }
-        for_each_value<Size / 8>([&](int f, int half, int n, int e) { y[f][n][e] *= keep[f][half]; });
+      Products::score(p, q, stage);
+      float factor = job_.factor();
+      if (!__all_sync(kAllLanes, left >= Others && is_routine(p, top))) {
+        to_exponents(p, left), factor = 1;
+        raise_top(p, top, total, y);
       }
       for_each_value<Others / 8>([&](int f, int half, int n, int e) {
-        total[f][half] += p[f][n][e] = power_of_two(p[f][n][e] - top[f][half]);
+        total[f][half] += p[f][n][e] = power_of_two(fmaf(p[f][n][e], factor, -top[f][half]));
       });
       Products::accumulate(y, p, stage + kSecond);
     });

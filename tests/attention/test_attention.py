@@ -161,6 +161,14 @@ def test_logits_that_rise_from_block_to_block(device, rise):
     assert_close(y.values, softmax_attention(*map(np.float64, (q, keys, v)), 2, scale=1), "float16")
 
 
+@pytest.mark.parametrize("scale", [-0.5, 0, 8])
+def test_any_scale_over_several_blocks(device, scale):
+    q, k, v = np.random.default_rng(0).normal(size=(3, 300, 32)).astype(np.float16)
+    x = blank([[row, 0, 0] for row in range(len(q))])
+    y = F.attention(*(x.replace(var(each, "float16")) for each in (q, k, v)), 2, scale=scale)
+    assert_close(y.values, softmax_attention(*map(np.float64, (q, k, v)), 2, scale=scale), "float16")
+
+
 def test_a_long_context_keeps_its_accuracy(device):
     values = np.random.default_rng(0).uniform(1, 2, (1, 100_000, 4)).astype(np.float32)
     y = F.attention(blank([[0, 0, 0]]).replace(np.zeros((1, 4), np.float32)), values, values, 1)
