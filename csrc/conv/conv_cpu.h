@@ -112,6 +112,9 @@ void conv(Context& ctx, const PairLists& lists, const Features<T>& x, const Weig
   if (!lists.stride) return;
   const RowEpilogue<T, Gelu> store_row(ctx, epilogue, weights.outputs, y);
   if constexpr (std::is_same_v<T, bfloat16>) {
+#if JS_AMX
+    if (AmxDot::is_available()) return narrow_conv<AmxDot, float>(ctx, lists, x, weights, store_row);
+#endif
 #if JS_BFLOAT16_DOT
     if (Bfloat16Dot::is_available()) return narrow_conv<Bfloat16Dot, float>(ctx, lists, x, weights, store_row);
 #endif

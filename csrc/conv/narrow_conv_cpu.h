@@ -9,7 +9,7 @@
 
 #include "conv/conv.h"
 #include "conv/row_blocks_cpu.h"
-#include "core/dot_cpu.h"
+#include "core/amx_cpu.h"
 
 namespace jsparse {
 
@@ -24,10 +24,10 @@ class NarrowConv {
       : x_(x),
         inputs_(weights.inputs),
         split_(x.rest ? x.split : inputs_),
-        depth_(ceil_div(inputs_, kPerWord)),
+        depth_(round_up(ceil_div(inputs_, kPerWord), kInBlocks ? BlockDot::kTile : 1)),
         panels_(ceil_div(weights.outputs, P::kWidth)),
         width_(panels_ * P::kWidth),
-        batch_(kRows * std::clamp<int64_t>(kBatchBytes / (kRows * depth_ * sizeof(int32_t)), 2, 16)),
+        batch_(kRows * std::clamp<int64_t>(kBatchBytes / (kRows * depth_ * sizeof(int32_t)), 2, kMostRuns)),
         packed_(line_scratch<uint32_t>(ctx, weights.taps * depth_ * width_)),
         gathered_(ctx, (1 + Dot::kUnsigned) * batch_ * depth_ * kPerWord) {
     run_tasks(int64_t(weights.taps) * panels_, [&](int64_t task) { pack(weights, task / panels_, task % panels_); });
@@ -35,12 +35,19 @@ class NarrowConv {
 
   template <class StoreRow>
   void run(Context& ctx, const PairLists& lists, StoreRow store_row) const {
-    sum_blocks<Sum>(ctx, lists, width_, [&](const TapBlock<Sum>& block) { add_tap(block); }, store_row);
+    const auto add = [&](const TapBlock<Sum>& block) {
+      if constexpr (!kInBlocks)
+        add_tap(block);
+      else if (block.begin < block.end)
+        add_blocks(block);
+    };
+    sum_blocks<Sum>(ctx, lists, width_, add, store_row);
   }
 
  private:
   static constexpr int kPerWord = sizeof(int32_t) / sizeof(Operand), kRows = P::kRows - Dot::kSpareRows;
-  static constexpr int kBatchBytes = 12 << 10;
+  static constexpr bool kInBlocks = std::is_base_of_v<BlockDot, Dot>;
+  static constexpr int kBatchBytes = 12 << 10, kMostRuns = kInBlocks ? 4 : 16;
 
   // Weights are packed as [tap][panel][word of input channels][panel width].
   uint32_t* panel_of(int tap, int panel) const {
@@ -81,7 +88,10 @@ class NarrowConv {
     const Features<T> x = x_;
     for (int at = begin; at < end; ++at, to += length) {
       const int64_t source = block.source(at), later = block.source(lesser(at + kAhead, block.end - 1));
-      store<kPerWord>(to + length - kPerWord, Pack<Operand, kPerWord>{});
+      if constexpr (kInBlocks)
+        std::fill(to + inputs_, to + length, Operand(0.f));
+      else
+        store<kPerWord>(to + length - kPerWord, Pack<Operand, kPerWord>{});
       prefetch_row(x.first + later * first, first), copy(x.first + source * first, first, to);
       if (rest) prefetch_row(x.rest + later * rest, rest), copy(x.rest + source * rest, rest, to + first);
     }
@@ -100,6 +110,26 @@ class NarrowConv {
       in_runs<kRows>(begin, end, [&](auto count, int at) JS_INLINED {
         add_pairs<count>(block, at, rows + (at - begin) * depth_ * kPerWord, panel, Dot::kUnsigned && subtracts);
       });
+  }
+
+  // The last block reads on, into rows whose sums it drops.
+  void add_blocks(const TapBlock<Sum> block) const {
+    [[maybe_unused]] const typename Dot::Session session;
+    Operand* rows = gathered_.mine();
+    alignas(64) BlockDot::Block sums;
+    for (int begin = block.begin; begin < block.end; begin += batch_) {
+      const int end = lesser(block.end, begin + batch_);
+      gather(block, begin, end, rows);
+      for (int panel = 0; panel < panels_; ++panel)
+        for (int at = begin; at < end; at += kRows) {
+          Dot::multiply(rows + (at - begin) * depth_ * kPerWord, panel_of(block.tap, panel), depth_, sums);
+          for (int r = 0; r < lesser(kRows, end - at); ++r) {
+            Sum* __restrict__ to = block.sums_of(at + r) + panel * P::kWidth;
+            JS_LANES
+            for (int c = 0; c < P::kWidth; ++c) to[c] += sums[r][c];
+          }
+        }
+    }
   }
 
   void add_tap(const TapBlock<Sum>& block) const {
@@ -134,9 +164,13 @@ template <class Dot, class W, class T, class StoreRow>
 void narrow_conv(Context& ctx, const PairLists& lists, const Features<T>& x, const Weights& weights,
                  StoreRow store_row) {
   if (!lists.stride) return;
-  with_panel<typename Dot::Sum>(weights.outputs, [&](auto panel) {
+  const auto run = [&](auto panel) {
     NarrowConv<Dot, decltype(panel), T, W>(ctx, x, weights).run(ctx, lists, store_row);
-  });
+  };
+  if constexpr (std::is_base_of_v<BlockDot, Dot>)
+    run(BlockDot::Panel{});
+  else
+    with_panel<typename Dot::Sum>(weights.outputs, run);
 }
 
 }  // namespace jsparse
