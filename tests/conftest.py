@@ -6,6 +6,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 import jsparse
+from jsparse.runtime import graph
 import jittor as jt
 
 settings.register_profile(
@@ -52,3 +53,17 @@ def user_environment(monkeypatch):
     for name, (_, before) in json.loads(os.environ["JSPARSE_SETTINGS"]).items():
         monkeypatch.delenv(name) if before is None else monkeypatch.setenv(name, before)
     monkeypatch.delenv("JSPARSE_SETTINGS")
+
+
+@pytest.fixture
+def programs(monkeypatch):
+    """The operations of each Program that is made."""
+    made, original = [], graph.Runnable
+
+    def runnable(text, *options):
+        if (program := json.loads(text))["outputs"]:
+            made.append([step["op"] for step in program["steps"]])
+        return original(text, *options)
+
+    monkeypatch.setattr(graph, "Runnable", runnable)
+    return made

@@ -4,6 +4,8 @@
 //   dgamma = sum(g * n)      dbeta = sum(g)      dresidual = g
 #pragma once
 
+#include <utility>
+
 #include "layers/norm.h"
 
 namespace jsparse {
@@ -45,22 +47,29 @@ void norm_grad_packs(Context& ctx, NormGrad<T> job) {
   using Lanes = typename Norm<T>::template Lanes<V>;
   const Norm<T> norm = job.norm;
 
+  // Where T holds g exactly, the first pass stores it as dresidual, and the second reads that in place of dy and y.
+  const bool stores_g = job.dresidual && (sizeof(T) > 2 || norm.slope == 0 || norm.slope == 1);
+
   // Per chunk: sum(g) and sum(g * (x - mean)).
   const auto partials = reduce_spans<V, Part>(
       ctx, norm.items, norm.channels, JS_LAMBDA(const Span& span, int c, Array<Part, V>& parts) {
         const Lanes lanes(job.norm, span.item, c);
         A plain[V] = {}, weighted[V] = {};
         span.each<4>([&](int64_t row) { return job.template fetch<V>(row, c); },
-                     [&](int64_t, const Row& row) {
+                     [&](int64_t index, const Row& row) {
+                       Pack<T, V> dresidual;
                        JS_LANES
                        for (int e = 0; e < V; ++e) {
                          const A g = job.before_activation(row, lanes, e);
                          plain[e] += g, weighted[e] += g * (row.x.wide(e) - lanes.mean[e]);
+                         dresidual.at[e] = T(g);
                        }
+                       if (stores_g) store<V>(job.dresidual + index * job.norm.channels + c, dresidual);
                      });
         JS_UNROLL
         for (int e = 0; e < V; ++e) parts[e] = {{plain[e], weighted[e]}};
       });
+  if (stores_g) job.dy = std::exchange(job.dresidual, nullptr), job.y = nullptr, job.norm.slope = 1;
 
   // dx = scale * g - pulls[0] - (x - mean) * pulls[1]. With one item and one channel per group, the same sums are the
   // parameters' gradients.

@@ -53,6 +53,21 @@ struct NormOp : NormInputs {
   }
 };
 
+// The result of "norm" again, from its `stats`, if it had no residual.
+struct ApplyNormOp : NormInputs {
+  static constexpr const char* kName = "apply_norm";
+  Tensor stats = input("stats", wide(x.dtype()), {items.count(), 2, channels});
+  Output y = output("y");
+
+  Unit infer() { return y.make_like(x), checked_unit(); }
+
+  template <class T>
+  void run(Context& ctx) {
+    with_packs<T>(channels, {x.data<T>(), y.data<T>()},
+                  [&](auto v) { apply_norm<decltype(v)::value, T>(ctx, job<T>(stats), nullptr, y.data<T>()); });
+  }
+};
+
 // `y` is given if there was a residual, which then gets a gradient.
 struct NormGradOp : NormInputs {
   static constexpr const char* kName = "norm_grad";
@@ -72,6 +87,6 @@ struct NormGradOp : NormInputs {
   }
 };
 
-JS_OPERATIONS(unit_per_float, NormOp, NormGradOp)
+JS_OPERATIONS(unit_per_float, NormOp, ApplyNormOp, NormGradOp)
 
 }  // namespace jsparse

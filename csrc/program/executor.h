@@ -1,6 +1,7 @@
 // Queues the tasks of a Schedule, and releases each value after its last use.
 #pragma once
 
+#include "program/grids.h"
 #include "program/packer.h"
 
 namespace jsparse::program {
@@ -20,8 +21,14 @@ class Executor {
 
   // With `capacities`, those sets are padded, and the host waits for nothing.
   Executor(const Program& program, const Schedule& schedule, const Device& device, Lanes& lanes, Values& values,
-           const SetSizes* capacities = nullptr)
-      : program_(program), schedule_(schedule), main_(device), lanes_(lanes), values_(values), capacities_(capacities) {
+           Grids* grids, const SetSizes* capacities = nullptr)
+      : program_(program),
+        schedule_(schedule),
+        main_(device),
+        lanes_(lanes),
+        values_(values),
+        grids_(grids),
+        capacities_(capacities) {
     main_.constants = &lanes.constants;
   }
 
@@ -60,6 +67,8 @@ class Executor {
     if (task.kind == Task::kJoin) return join();
     if (task.kind == Task::kFork) return fork(), void(main_.held = &held_);
     const Step& step = *task.step;
+    if (grids_ && schedule_.on_grids[step.first_result])
+      return grids_->perform(main_, values_, step, schedule_.planned[step.first_result]);
     const Lane lane = task.lane == kWeightGradients ? lane_for_gradient(step) : task.lane;
     const Buffer packed = packed_weights(step);  // before the wait for the step's map
     const Device device = enter(lane, step);
@@ -181,6 +190,7 @@ class Executor {
   Device main_;
   Lanes& lanes_;
   Values& values_;
+  Grids* const grids_;
   const SetSizes* const capacities_;
   Held held_;
   std::vector<Packer> packers_;

@@ -66,7 +66,7 @@ inline const std::vector<Builtin>& builtins() {
 constexpr std::string_view kCallable =
     " activate affine attention attention_grad cast combine compare conv conv_weight_grad decode_boxes depthwise"
     " depthwise_weight_grad divide dropout floor from_dense full_grid gate gather_taps global_pool join merge_points"
-    " norm norm_grad patch_attention permute place_points pool pool_grad power rotate row_norm row_norm_grad"
+    " apply_norm norm norm_grad patch_attention permute place_points pool pool_grad power rotate row_norm row_norm_grad"
     " scatter_taps split spread take_rows to_dense to_floats uniform conv_int8 pool_int8 rescale"
     " group_edges edge_attention edge_attention_grad edge_reduce edge_reduce_grad ";  // these trust no row numbers
 

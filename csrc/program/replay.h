@@ -164,7 +164,7 @@ class Replay {
     for (const Step* step : padding_.head)
       if (step->action == Action::kSites)
         values.live[step->first_result] = live.at(padding_.counts[step->first_result]);
-    Executor executor(program_, head_, made.device, lanes_, values, &capacities_);
+    Executor executor(program_, head_, made.device, lanes_, values, nullptr, &capacities_);
     executor.run();
     made.slots = executor.slots;
   }

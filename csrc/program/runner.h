@@ -25,7 +25,7 @@ class Runner {
     const int64_t most = as_gpu_ ? max_rows.load() : 0;
     const std::optional<SetSizes> inputs = most ? workspace->replay.input_sizes(values, most) : std::nullopt;
     const bool replayed = inputs && workspace->replay.run(device, values, *inputs);
-    Executor executor(program, replayed ? tail_ : whole_, device, workspace->lanes, values);
+    Executor executor(program, replayed ? tail_ : whole_, device, workspace->lanes, values, &workspace->grids);
     executor.run();
     if (inputs && !replayed) workspace->replay.grow(*inputs, executor.sizes, most);
     replays += replayed;
@@ -37,11 +37,13 @@ class Runner {
   struct Workspace {
     void* stream;
     Lanes lanes;
+    Grids grids;
     Replay replay;
 
     Workspace(const Runner& runner, const Device& device)
         : stream(device.stream),
           lanes(device.kind, Replay::slots_for(runner.program)),
+          grids(device.kind),
           replay(runner.program, runner.padding_, runner.head_, lanes) {}
   };
 

@@ -28,13 +28,16 @@ struct Task {
 class Schedule {
  public:
   std::vector<Task> tasks;
-  std::vector<bool> planned;  // for each value, whether it is a map that a convolution walks
+  std::vector<bool> planned;   // for each value, whether it is a map that a convolution walks
+  std::vector<bool> on_grids;  // whether it comes from full grids alone: see program/grids.h
   Steps packable[2];  // the convolutions, in floats and in int8, whose weights and norms are there from the start
 
   // The `kept` values are never released. Without `overlap` the steps run in turn.
   Schedule(const Program& program, const Steps& steps, const std::vector<int>& kept, bool overlap)
-      : planned(program.value_count) {
-    const auto fork = overlap ? std::find_if(steps.begin(), steps.end(), is_geometry) : steps.end();
+      : planned(program.value_count), on_grids(program.value_count) {
+    for (const Step* step : steps) on_grids[step->first_result] = is_on_grids(*step);
+    const auto forks = [&](const Step* step) { return overlap && is_geometry(step); };
+    const auto fork = std::find_if(steps.begin(), steps.end(), forks);
     for (auto step = steps.begin(); step != fork; ++step) add_late(*step, overlap);
     for (const Step* step : add_geometry(program, {fork, steps.end()})) add_late(step, overlap);
 
@@ -55,8 +58,18 @@ class Schedule {
  private:
   static constexpr int kStepsPerWait = 4;  // their results are held until the join
 
-  static bool is_geometry(const Step* step) {
-    return step->action == Action::kDerive || step->action == Action::kMap || step->action == Action::kInverse;
+  static bool is_map(const Step& step) { return step.action == Action::kMap || step.action == Action::kInverse; }
+
+  bool is_on_grids(const Step& step) const {
+    const std::vector<int> reads = step.reads();
+    if (step.name == "full_grid") return step.results == 1 && step.over < 0;
+    return (step.action == Action::kSites || is_map(step)) &&
+           std::all_of(reads.begin(), reads.end(), [&](int value) { return on_grids[value]; });
+  }
+
+  // Of the kind that each run makes anew.
+  bool is_geometry(const Step* step) const {
+    return (step->action == Action::kDerive || is_map(*step)) && !on_grids[step->first_result];
   }
 
   static bool is_packable(const Program& program, const Step& step) {
@@ -107,10 +120,10 @@ class Schedule {
       const auto is_possible = [&](const Step* step) {
         for (int value : step->reads())
           if (stage[value] != kAfterFeatures && size_t(stage[value]) > ended) return false;
-        return step->action == Action::kCall || step->action == Action::kReshape;
+        return step->action == Action::kCall || step->action == Action::kReshape || on_grids[step->first_result];
       };
-      for (int count = 0; count < kStepsPerWait && next != others.end() && is_possible(*next); ++count)
-        tasks.push_back({Task::kRun, *next++});
+      for (int count = 0; count < kStepsPerWait && next != others.end() && is_possible(*next); ++next)
+        tasks.push_back({Task::kRun, *next}), count += (*next)->operation && !on_grids[(*next)->first_result];
       if (ended < searches.size()) tasks.push_back({Task::kRun, searches[ended], kSearches});
     }
     tasks.push_back({Task::kJoin});

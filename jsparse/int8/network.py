@@ -12,6 +12,7 @@ from jsparse.int8.keys import digest, keys_of
 from jsparse.int8.layers import LayerNames
 from jsparse.program import passes
 from jsparse.program.arguments import Arguments
+from jsparse.program.layout import channels_stay_last
 from jsparse.program.recording import Recording
 from jsparse.program.runner import lasting_values, program_of
 from jsparse.program.steps import Step, Value
@@ -49,7 +50,8 @@ class Network:
         ]
         self.outputs = [value.final for value in (*(var.value for var in recording.results), *more_outputs)]
         # The epilogue in 8 bits has no GELU, which wouldn't give the same bits on every device.
-        fused = passes.fuse_epilogues(passes.drop_unused(named, self.outputs), self.outputs, gelu=False)
+        used = passes.drop_unused(channels_stay_last(named, self.outputs), self.outputs)
+        fused = passes.fuse_epilogues(used, self.outputs, gelu=False)
         self.steps = passes.sites_first(fused, self.outputs)
         self._lasting = lasting_values(recording)
         self._constant = set(self._lasting)

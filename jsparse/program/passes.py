@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from jsparse.ops.field_records import Activation
 from jsparse.ops.records import Combination
+from jsparse.program.layout import channels_stay_last
 from jsparse.program.steps import Step, Value
 
 # A convolution's epilogue applies these in this order.
@@ -102,6 +103,6 @@ def sites_first(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
 
 
 def optimized(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
-    for rewrite in (drop_unused, fuse_epilogues, sites_first):
+    for rewrite in (channels_stay_last, drop_unused, fuse_epilogues, sites_first):
         steps = rewrite(steps, outputs)
     return list(steps)

@@ -12,7 +12,7 @@ from jsparse.coords.site_index import SiteIndex
 from jsparse.ops.autograd import attach_all, pin, tracks_gradients
 from jsparse.program import passes
 from jsparse.program.arguments import Arguments, mapped
-from jsparse.program.recompute import with_recomputation
+from jsparse.program.recompute import cheap_steps, with_recomputation
 from jsparse.program.recording import Recording
 from jsparse.program.stand_in import StandIn
 from jsparse.program.steps import Count, Step, Value, needed, to_json
@@ -76,7 +76,8 @@ class Runner:
         self._backward: dict[tuple[bool, ...], tuple[_Program, list[Value], list[Value | None]]] = {}
 
         returned = (*recording.results, *(new for _, new in recording.updates))
-        results = list(dict.fromkeys(var.value.final for var in returned))
+        self._results = results = list(dict.fromkeys(var.value.final for var in returned))
+        self._cheap: dict[Step, Step] | None = None  # chosen by the first backward pass, which is from all results
         self._saved, self._trained = [], []  # what the backward pass reads, and the places of what it reaches
         if self._differentiable:
             steps, seeds, found = self._record_backward((True,) * len(self._differentiable))
@@ -108,7 +109,10 @@ class Runner:
         seeds = [StandIn(Value(), str(var.dtype), var.shape) for var in results]
         with scopes.under(self._settings), self._recording.active():
             steps, found = self._recording.recorder.backward(dict(zip(results, seeds)))
-        return with_recomputation(self._recording.recorder.steps, steps), [seed.value for seed in seeds], found
+        forward = self._recording.recorder.steps
+        if self._cheap is None:
+            self._cheap = cheap_steps(forward, steps, self._results)
+        return with_recomputation(forward, steps, self._cheap), [seed.value for seed in seeds], found
 
     def _gradients(self, saved: dict[Value, Any], layouts: list[Any], *dresults: jt.Var | None) -> list[jt.Var]:
         reached = tuple(dy is not None for dy in dresults)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, NoReturn
 
 _IN_FORMAT_2 = frozenset(("conv_int8", "pool_int8", "rescale"))
@@ -32,6 +32,12 @@ class Value:
         self.replacement: Value | None = None
         self.dtype = ""
         self.shape: tuple[Any, ...] = ()
+
+    def alike(self) -> Value:
+        """A new value of this type and shape."""
+        new = Value()
+        new.dtype, new.shape = self.dtype, self.shape
+        return new
 
     @property
     def final(self) -> Value:
@@ -114,6 +120,14 @@ class Step:
         for entry in (self.over, *(entry for entries in self.args.values() for entry in entries)):
             if isinstance(entry, (Value, Count)):
                 yield (entry if isinstance(entry, Value) else entry.owner).final
+
+    def reading(self, others: Mapping[Value, Value]) -> Step:
+        """A copy that reads the `others` in place of some values."""
+
+        def argument(entry: object) -> object:
+            return others.get(entry.final, entry) if isinstance(entry, Value) else entry
+
+        return replace(self, args={name: list(map(argument, entries)) for name, entries in self.args.items()})
 
     def number(self, name: str, default: float) -> float:
         return self.args.get(name, [default])[0]

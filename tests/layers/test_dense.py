@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 from helpers import assert_close, assert_matches, gradients, needs_direct_binding, var
+from networks import scrambled
 
 import jsparse
 import jsparse.nn as spnn
@@ -203,3 +204,34 @@ def test_compiling_and_exporting(device, tmp_path):
     x = rng.normal(size=(1, 3, 9, 7))
     wanted = np.concatenate([part(var(x)).numpy() for part in (first, second)], 1)
     assert_close(jsparse.deploy.load(tmp_path / "neck.safetensors")(x).values, wanted, "float64")
+
+
+class Fork(nn.Module):
+    """Two chains read a third, and a layer reads their join."""
+
+    def __init__(self):
+        self.stem, self.left, self.right = neck()[0], nn.Conv2d(4, 2, 1), nn.Conv2d(4, 3, 3, padding=1)
+        self.last = nn.Conv2d(5, 2, 3, 2)
+        scrambled(spnn.fuse(self), 0, "float64")
+
+    def execute(self, x):
+        x = self.stem(x)
+        return self.last(jt.concat([self.left(x), self.right(x)], 1))
+
+
+@needs_direct_binding
+@pytest.mark.parametrize("training", [False, True])
+def test_compiled_chains_keep_their_channels_last_and_their_grids(device, programs, training):
+    model, rng = Fork(), np.random.default_rng(0)
+    fast = jsparse.compile(model.train() if training else model.eval(), strict=True)
+    batches = [var(rng.normal(size=(items, 3, 7, 4))) for items in (2, 2, 5, 1, 2)]
+    with jt.flag_scope(no_grad=not training):
+        results = list(map(fast, batches))  # each backward pass then needs a grid that a later run has replaced
+    for x, y in zip(batches, results):
+        wanted, dy = model(x), rng.normal(size=tuple(y.shape))
+        assert_close(y, wanted.numpy(), "float64")
+        if training:
+            targets = [x, model.right.weight]
+            for got, right in zip(gradients(y, dy, targets), gradients(wanted, dy, targets)):
+                assert_close(got, right, "float64")
+    assert programs[0].count("permute") == 2 + 4  # the input, the result and the weights

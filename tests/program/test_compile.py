@@ -16,25 +16,10 @@ import jsparse.nn as spnn
 import jsparse.nn.functional as F
 from jsparse import SparseTensor, optim
 from jsparse.backbones import SparseResUNet
-from jsparse.runtime import graph
 import jittor as jt
 from jittor import nn
 
 pytestmark = needs_direct_binding
-
-
-@pytest.fixture
-def programs(monkeypatch):
-    """The operations of each Program that is made."""
-    made, original = [], graph.Runnable
-
-    def runnable(text, *options):
-        if (program := json.loads(text))["outputs"]:
-            made.append([step["op"] for step in program["steps"]])
-        return original(text, *options)
-
-    monkeypatch.setattr(graph, "Runnable", runnable)
-    return made
 
 
 def test_it_shares_the_state_dict_and_the_mode(device, tmp_path):
@@ -89,7 +74,7 @@ def test_user_code_fuses_as_the_backbones_do(device, programs):
         fast.eval()(tensor())
     training, backward, inference = programs
     assert training == ["sites", "map", *["conv", "norm"] * 3] and inference == ["sites", "map", *["conv"] * 3]
-    assert set(backward) == {"norm_grad", "conv", "conv_weight_grad"}
+    assert set(backward) == {"norm_grad", "conv", "conv_weight_grad", "apply_norm"}
 
 
 def test_a_backbone_keeps_its_bits(device):
@@ -305,3 +290,28 @@ def test_gelu_and_a_residual_join_linear_layers(device, dtype, tmp_path):
     assert operations_in(tmp_path / "model") == ["conv", "conv"]
     with jt.no_grad():
         assert_agree(jsparse.compile(model, strict=True), model, x)
+
+
+class Skipping(nn.Module):
+    def __init__(self):
+        self.first, self.second, self.last = (spnn.SparseConvBlock(before, 4, 3) for before in (6, 4, 8))
+
+    def execute(self, x):
+        skip = self.first(x)
+        return [skip, self.last(jsparse.cat([self.second(skip), skip]))]
+
+
+@pytest.mark.parametrize("used", [[0], [1], [0, 1]])
+def test_a_backward_pass_makes_the_results_of_norms_and_joins_again(device, programs, used):
+    model = scrambled(Skipping(), 0, "float64")
+    x, weights = tensor(channels=6, dtype="float64"), [block[0].weight for block in (model.first, model.second)]
+
+    def results(network):
+        outputs = network(x)
+        y = jsparse.cat([outputs[place] for place in used]).values
+        return gradients(y, np.random.default_rng(0).normal(size=tuple(y.shape)), weights[: 1 + (1 in used)])
+
+    for got, wanted in zip(results(jsparse.compile(model, strict=True)), results(model)):
+        assert_close(got, wanted, "float64")
+    # The skip is a result, and so is kept.
+    assert (programs[-1].count("apply_norm"), programs[-1].count("join")) == (1 in used, 1 in used)
