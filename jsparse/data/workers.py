@@ -9,6 +9,8 @@ from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
 from typing import Any, Callable
 
+from threadpoolctl import threadpool_limits
+
 from jsparse.runtime.arrays import LOADER_WORKER
 from jsparse.runtime.jittor_internals import become_worker
 import jittor as jt
@@ -21,6 +23,7 @@ def _start(load: Callable[[Any], Any]) -> None:
     _load, multiprocessing.current_process().name = load, LOADER_WORKER
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which stops its workers
     become_worker()
+    threadpool_limits(1)  # BLAS threads spin after each call, on the cores of the other workers
 
 
 def _run(task: Any) -> Any:

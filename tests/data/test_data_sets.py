@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from helpers import ROOT
 from numpy.testing import assert_allclose, assert_array_equal
+from threadpoolctl import threadpool_info
 
 from jsparse.data import (
     Augment,
@@ -23,6 +24,7 @@ from jsparse.data import (
     scan_sample,
     write_points,
 )
+from jsparse.data.workers import in_order
 from jsparse.utils.collate import sparse_collate_fn
 
 SURVEY = np.array([665187.5, 5648349.9, 241.7])
@@ -201,3 +203,11 @@ def test_batches_keep_their_order_however_workers_race():
         wanted, got = (list(islice(loader, 1 if epoch % 3 else None)) for loader in (alone, forked))
         assert got == wanted
     assert not [child for child in multiprocessing.active_children() if child not in before]
+
+
+def test_workers_keep_blas_to_one_thread():
+    def threads(_):
+        return {pool["num_threads"] for pool in threadpool_info()}
+
+    before = threads(0)
+    assert list(in_order(threads, range(2), 2)) == [{1}, {1}] and threads(0) == before
