@@ -12,6 +12,7 @@ import ctypes
 import gc
 import json
 import statistics
+import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Mapping
@@ -29,8 +30,9 @@ import jsparse
 import jsparse.nn.functional as F
 from jsparse import SparseTensor, optim
 from jsparse.backbones import SparseResUNet42
-from jsparse.runtime import graph
-from jsparse.runtime.library import kernels, registry
+from jsparse.runtime import cards, graph
+from jsparse.runtime.library import builder, kernels, registry, targets
+from jsparse.runtime.toolchain import CSRC
 import jittor as jt
 from jittor import nn
 
@@ -81,6 +83,23 @@ def c_runtime(path: Path, arrays: tuple[np.ndarray, ...], max_rows: int) -> Call
     return run
 
 
+def ready(path: Path, arrays: tuple[np.ndarray, ...]) -> str:
+    """The time from starting a C++ program to its first result. Its kernels must be in the cache."""
+    folder, library, device = path.parent, registry.build(programs=True), int(jt.flags.use_cuda)
+    program, inputs = folder / "ready", (folder / "values", folder / "indices")
+    if not program.exists():
+        (folder / "libjsparse.so").symlink_to(library)
+        source, linking = Path(__file__).with_name("ready.cpp"), (library, f"-Wl,-rpath,{folder}")
+        subprocess.run(["g++", "-O1", f"-I{CSRC / 'include'}", source, *linking, "-o", program], check=True)
+    for array, file in zip(arrays, inputs):
+        array.tofile(file)
+    cpu_level = registry.load().cpu_levels[0]
+    target = targets.cuda_target(cards.driver().capabilities) if device else targets.cpu_target(cpu_level)
+    command, start = [program, device, builder.cache_folder(target), path, *inputs], time.monotonic()
+    context, end = map(float, subprocess.check_output(list(map(str, command))).split())
+    return f"A new C++ process has its first result in {end - start - context:.2f} s, and {context:.2f} for the context"
+
+
 def infer(label: str, model: nn.Module, x: Callable[[], SparseTensor], rounds: int, path: Path) -> None:
     def inferring(each: nn.Module) -> Callable[[], jt.Var]:
         return lambda: values_of(each(x()))
@@ -97,11 +116,7 @@ def infer(label: str, model: nn.Module, x: Callable[[], SparseTensor], rounds: i
         runs = {name: inferring(each) for name, each in models.items()}
         for run in 2 * list(runs.values()):
             reference.check(label, fetch(run()), fetch(runs["eager"]()), 5e-3)
-        start = time.perf_counter()
-        jsparse.deploy.load(path, "cuda" if jt.flags.use_cuda else "cpu")(*arrays)
-        ready = time.perf_counter() - start
-        times = in_turns({**runs, **from_c}, rounds)
-        print(f"{label}, inference: {times}. Loading and a first run take {ready:.2f} s", flush=True)
+        print(f"{label}, inference: {in_turns({**runs, **from_c}, rounds)}. {ready(path, arrays)}", flush=True)
 
 
 def train(label: str, model: nn.Module, x: Callable[[], SparseTensor], rounds: int) -> None:

@@ -6,6 +6,7 @@ JSPARSE_DATA=DIR python benchmarks/run.py
 from __future__ import annotations
 
 import argparse
+import gc
 import json
 import os
 import platform
@@ -20,6 +21,7 @@ import cases
 import measure
 import recorded
 import report
+from threadpoolctl import threadpool_info
 
 import jittor as jt
 
@@ -60,7 +62,7 @@ def sgemm() -> dict[str, Any]:
     """NumPy's dense float32 rate, and the kernel that its BLAS chose."""
     a = cases.noise(2048, 2048)
     rate = 2 * 2048**3 / cases.median_ms(lambda: a @ a, lambda: None) * 1000
-    blas = __import__("threadpoolctl").threadpool_info() if find_spec("threadpoolctl") else []
+    blas = threadpool_info()
     return {
         "flop_per_second": rate,
         "kernel": next((pool["architecture"] for pool in blas if "architecture" in pool), None),
@@ -86,6 +88,7 @@ def time_peer(package: str, chosen: list[cases.Case], args: argparse.Namespace) 
 
 
 def time_case(case: cases.Case, peers: dict[str, Any], machine: str) -> report.Row:
+    gc.collect()  # the last case's model would count toward this one's peak
     row: report.Row = {"case": str(case), **case._asdict(), **measure.MEASURES[case.kind](case)}
     row["peers"] = {package: results[str(case)] for package, results in peers.items() if str(case) in results}
     if not jt.flags.use_cuda and "flop" in row:
