@@ -7,11 +7,15 @@
 namespace jsparse {
 
 #ifdef __CUDACC__
+// A map of one array starts at its end, which the kernel that made it has left in L2.
 template <int V, class Y, class F, class A, class B>
 void map_packs(Context& ctx, int64_t begin, int64_t end, Y* y, F f, const A* a, const B* b) {
+  const int64_t packs = (end - begin) / V, last = round_up(packs, kThreads) - 1;
+  const bool backward = !b || static_cast<const void*>(b) == a;
   for_each(
-      ctx, (end - begin) / V, JS_LAMBDA(int64_t i) {
-        const int64_t at = begin + i * V;
+      ctx, backward ? last + 1 : packs, JS_LAMBDA(int64_t i) {
+        const int64_t pack = backward ? (last - i) ^ (kThreads - 1) : i, at = begin + pack * V;  // blocks run forward
+        if (pack >= packs) return;
         const Pack<A, V> left = load<V>(a + at);
         const Pack<B, V> right = b ? load<V>(b + at) : Pack<B, V>{};
         Pack<Y, V> result;

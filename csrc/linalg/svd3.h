@@ -9,7 +9,13 @@ template <class V>
 struct Triple {
   V x, y, z;
 
-  JS_INLINE V dot(const Triple& b) const { return x * b.x + y * b.y + z * b.z; }
+  JS_INLINE V dot(const Triple& b) const {
+#ifdef __CUDA_ARCH__
+    return fma(z, b.z, fma(x, b.x, y * b.y));  // which product nvcc leaves unfused would depend on the code around it
+#else
+    return x * b.x + y * b.y + z * b.z;
+#endif
+  }
   JS_INLINE Triple cross(const Triple& b) const { return {y * b.z - z * b.y, z * b.x - x * b.z, x * b.y - y * b.x}; }
   JS_INLINE Triple operator*(V factor) const { return {x * factor, y * factor, z * factor}; }
   JS_INLINE Triple unit() const { return *this * inverse_root(dot(*this)); }

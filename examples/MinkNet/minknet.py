@@ -6,7 +6,7 @@ import numpy as np
 
 import jsparse.nn as spnn
 import jsparse.nn.functional as F
-from jsparse import SparseTensor
+from jsparse import SparseTensor, cat
 from jsparse.backbones.pyramid import in_turn
 import jittor as jt
 from jittor import nn
@@ -43,11 +43,11 @@ class MinkNet(nn.Module):
 
     def execute(self, points: jt.Var) -> jt.Var:
         xyz = points[:, 1:]
-        features = jt.concat([2 * (xyz - xyz.floor()) - 1, xyz * self.voxel_size], 1)  # in the voxel, and in the shape
+        features = cat([2 * (xyz - xyz.floor()) - 1, xyz * self.voxel_size])  # in the voxel, and in the shape
         x = SparseTensor(self.embed(features.stop_grad()), points, quantize=True, coalesce_mode="sum")
         stages = in_turn(x, (self.stem, *self.stages))
         x, pooled = next(stages)(x), []
         for stage in stages:
             x = stage(x)
             pooled += [F.global_pool(x, "max"), F.global_pool(x, "mean")]
-        return self.head(jt.concat(pooled, 1))
+        return self.head(cat(pooled))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from jsparse.ops.autograd import attach
 from jsparse.ops.dtypes import cast, for_kernels
+from jsparse.ops.permute import permute
 from jsparse.ops.records import POOLINGS
 from jsparse.ops.rows import ItemRows
 from jsparse.runtime.operation import Operation
@@ -34,4 +35,5 @@ def spread(per_item: jt.Var, items: ItemRows | None, rows: int) -> jt.Var:
 
 def repeat_column(column: jt.Var, channels: int) -> jt.Var:
     """`[N, channels]` from `[N, 1]`, with at least one row."""
-    return spread(column.reshape(1, column.shape[0]), None, channels).transpose()
+    rows = column.shape[0]
+    return permute(spread(column.reshape(1, rows), None, channels), (channels, rows), (1, 0), (rows, channels))

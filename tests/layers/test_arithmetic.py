@@ -5,7 +5,7 @@ import operator
 
 import numpy as np
 import pytest
-from helpers import assert_close, numpy, var
+from helpers import assert_close, assert_matches, numpy, on_x_axis, var
 
 import jsparse
 import jsparse.nn.functional as F
@@ -135,3 +135,12 @@ def test_a_loaders_worker_may_do_arithmetic():
     data = Scaled(batch_size=2, num_workers=1).set_attrs(total_len=2)
     assert [batch.numpy().ravel().tolist() for batch in data] == [[1, 0, 3, 0]]
     data.terminate()
+
+
+def test_cat_of_vars(backend):
+    left, right = np.random.default_rng(0).normal(size=(2, 5, 3))
+    assert_matches(lambda *parts: jsparse.cat(parts), lambda *parts: np.hstack(parts), left, right[:, :2])
+    with pytest.raises(ValueError, match=r"as many rows, got the shapes \[\[5, 3\], \[4, 3\]\]"):
+        jsparse.cat([var(left), var(right[1:])])
+    with pytest.raises(TypeError, match="cat takes a SparseTensor"):
+        jsparse.cat([on_x_axis(range(5), left), var(right)])
