@@ -62,7 +62,8 @@ JS_INLINE V magnitude(V value) {
 }
 
 // Applied in Rutishauser's form, as a correction to each value, a small rotation adds next to no rounding error.
-template <class T, class V = T>
+// `RoundsSquares` settles which product of a sum nvcc fuses, which otherwise depends on the code around it.
+template <class T, class V = T, bool RoundsSquares = false>
 struct Rotation {
   using Mask = decltype(V{} < V{});
 
@@ -75,11 +76,18 @@ struct Rotation {
     needed = wanted & (overlap > tolerance * tolerance * lengths) & (xx > Jacobi<T>::kNegligible) &
              (yy > Jacobi<T>::kNegligible);
     const V spread = magnitude(yy - xx), opposite = yy < xx ? -2 * xy : 2 * xy;
-    const V adjacent = spread + root(spread * spread + 4 * overlap);
-    const V hypotenuse = root(adjacent * adjacent + 4 * overlap);
+    const V adjacent = spread + leg_to_hypotenuse(spread, overlap);
+    const V hypotenuse = leg_to_hypotenuse(adjacent, overlap);
     sine = needed ? ratio(opposite, hypotenuse) : V{};
     half_tangent = needed ? ratio(opposite, hypotenuse + adjacent) : V{};
     large = needed & ((sine * sine > Jacobi<T>::kSlight) | (overlap > Jacobi<T>::kSlight * lengths));
+  }
+
+  static JS_INLINE V leg_to_hypotenuse(V leg, V overlap) {
+#ifdef __CUDA_ARCH__
+    if constexpr (RoundsSquares) return root(fma(V(4), overlap, leg * leg));
+#endif
+    return root(leg * leg + 4 * overlap);
   }
 
   JS_INLINE void apply(V& x, V& y) const {

@@ -92,7 +92,7 @@ class Svd3 {
   }
 
   static JS_INLINE Mask rotate(Column& p, Column& q, Mask active) {
-    const Rotation<T, V> turn(p.a.dot(p.a), q.a.dot(q.a), p.a.dot(q.a), 2 * Jacobi<T>::kEpsilon, active);
+    const Rotation<T, V, true> turn(p.a.dot(p.a), q.a.dot(q.a), p.a.dot(q.a), 2 * Jacobi<T>::kEpsilon, active);
     turn.apply(p.a.x, q.a.x), turn.apply(p.a.y, q.a.y), turn.apply(p.a.z, q.a.z);
     turn.apply(p.v.x, q.v.x), turn.apply(p.v.y, q.v.y), turn.apply(p.v.z, q.v.z);
     return turn.large;
