@@ -7,6 +7,15 @@
 namespace jsparse {
 
 #ifdef __CUDACC__
+// L2 drops these lines first, and so keeps more of the result.
+template <int V, class T>
+JS_DEVICE Pack<T, V> load_last(const T* from) {
+  if constexpr (sizeof(Pack<T, V>) != sizeof(uint4))
+    return load<V>(from);
+  else
+    return same_bits<Pack<T, V>>(__ldcs(reinterpret_cast<const uint4*>(from)));
+}
+
 // A map of one array starts at its end, which the kernel that made it has left in L2.
 template <int V, class Y, class F, class A, class B>
 void map_packs(Context& ctx, int64_t begin, int64_t end, Y* y, F f, const A* a, const B* b) {
@@ -16,8 +25,8 @@ void map_packs(Context& ctx, int64_t begin, int64_t end, Y* y, F f, const A* a, 
       ctx, backward ? last + 1 : packs, JS_LAMBDA(int64_t i) {
         const int64_t pack = backward ? (last - i) ^ (kThreads - 1) : i, at = begin + pack * V;  // blocks run forward
         if (pack >= packs) return;
-        const Pack<A, V> left = load<V>(a + at);
-        const Pack<B, V> right = b ? load<V>(b + at) : Pack<B, V>{};
+        const Pack<A, V> left = load_last<V>(a + at);
+        const Pack<B, V> right = b ? load_last<V>(b + at) : Pack<B, V>{};
         Pack<Y, V> result;
         JS_LANES
         for (int e = 0; e < V; ++e) result.at[e] = Y(f(left.wide(e), right.wide(e)));

@@ -2,12 +2,16 @@
 #pragma once
 
 #include "core/numbers.h"
-#include "core/parallel.h"
+#include "core/spans.h"
 
 namespace jsparse {
 
 constexpr int kMostPermutedAxes = 6;
-constexpr int kTransposeTile = 32;  // values on each side of the square that moves together
+#ifdef __CUDACC__
+constexpr int kTransposeTile = 64;  // values on each side of the square that moves together
+#else
+constexpr int kTransposeTile = 32;
+#endif
 
 // The result's axes, and how far a step along each moves in the source.
 struct Permutation {
@@ -48,30 +52,48 @@ struct Transposition {
 
   JS_INLINE Tile tile(int64_t number) const {
     const int64_t across = ceil_div(columns, kTransposeTile), down = ceil_div(rows, kTransposeTile);
-    return {number / across / down * rows * columns, number / across % down * kTransposeTile,
-            number % across * kTransposeTile};
+    const int64_t band = divide(number, across), matrix = divide(band, down);
+    return {matrix * rows * columns, (band - matrix * down) * kTransposeTile,
+            (number - band * across) * kTransposeTile};
   }
 };
 
 #ifdef __CUDACC__
-template <class T>
+// Both sides of the matrices are multiples of V, the values that a thread moves at once.
+template <class T, int V>
 __global__ void transpose_kernel(Transposition job, const T* x, T* y) {
-  __shared__ T staged[kTransposeTile][kTransposeTile + 1];  // the extra column spreads a column over the banks
+  constexpr int kPacks = kTransposeTile / V, kPadding = ceil_div(4, sizeof(T));  // spreads a column over the banks
+  __shared__ T staged[kTransposeTile][kTransposeTile + kPadding];
   sync_dependent_launch();
   const Transposition::Tile tile = job.tile(blockIdx.x);
-  const int lane = lane_id(), warp = threadIdx.x / 32;
-  for (int r = warp; r < kTransposeTile; r += kThreads / 32)
-    if (tile.row + r < job.rows && tile.column + lane < job.columns)
-      staged[r][lane] = x[tile.first + (tile.row + r) * job.columns + tile.column + lane];
+  JS_UNROLL
+  for (int first = 0; first < kTransposeTile * kPacks; first += kThreads) {
+    const int r = (first + threadIdx.x) / kPacks, c = (first + threadIdx.x) % kPacks * V;
+    const bool exists = tile.row + r < job.rows && tile.column + c < job.columns;
+    const Pack<T, V> pack = load<V>(x + (exists ? tile.first + (tile.row + r) * job.columns + tile.column + c : 0));
+    JS_UNROLL
+    for (int e = 0; e < V; ++e) staged[r][c + e] = pack.at[e];
+  }
   __syncthreads();
-  for (int c = warp; c < kTransposeTile; c += kThreads / 32)
-    if (tile.row + lane < job.rows && tile.column + c < job.columns)
-      y[tile.first + (tile.column + c) * job.rows + tile.row + lane] = staged[lane][c];
+  JS_UNROLL
+  for (int first = 0; first < kTransposeTile * kPacks; first += kThreads) {
+    const int c = (first + threadIdx.x) / kPacks, r = (first + threadIdx.x) % kPacks * V;
+    Pack<T, V> pack;
+    JS_UNROLL
+    for (int e = 0; e < V; ++e) pack.at[e] = staged[r + e][c];
+    if (tile.row + r < job.rows && tile.column + c < job.columns)
+      store<V>(y + tile.first + (tile.column + c) * job.rows + tile.row + r, pack);
+  }
 }
 
 template <class T>
 void transpose(Context& ctx, Transposition job, const T* x, T* y) {
-  launch<transpose_kernel<T>>(ctx, {dim3(job.tiles()), kThreads}, job, x, y);
+  constexpr int V = 16 / sizeof(T);
+  const Launch shape{dim3(job.tiles()), kThreads};
+  if (job.rows % V == 0 && job.columns % V == 0 && is_aligned(x) && is_aligned(y))
+    launch<transpose_kernel<T, V>>(ctx, shape, job, x, y);
+  else
+    launch<transpose_kernel<T, 1>>(ctx, shape, job, x, y);
 }
 #else
 template <class T>
@@ -98,8 +120,12 @@ void permute(Context& ctx, Permutation order, int64_t n, const T* x, T* y) {
   for_each(
       ctx, n, JS_LAMBDA(int64_t i) {
         int64_t source = 0, rest = i;
-        for (int axis = order.rank - 1; axis >= 0; rest /= order.length[axis--])
-          source += rest % order.length[axis] * order.pitch[axis];
+        JS_UNROLL
+        for (int axis = kMostPermutedAxes - 1; axis >= 0; --axis) {
+          if (axis >= order.rank) continue;
+          const int64_t length = order.length[axis], outer = length >> 32 ? rest / length : divide(rest, length);
+          source += (rest - outer * length) * order.pitch[axis], rest = outer;
+        }
         y[i] = x[source];
       });
 }

@@ -231,5 +231,6 @@ int main() {
   check_grids();
   check_permute<uint16_t>({2, 37, 9, 11}), check_permute<uint32_t>({1, 64, 5, 13}),
       check_permute<uint64_t>({3, 1, 33, 2});
+  check_permute<uint16_t>({3, 72, 8, 5}), check_permute<uint32_t>({2, 36, 4, 12});  // sides of whole packs
   check_permute<uint32_t>({0, 3, 4, 5}), check_permute<uint32_t>({1, 1, 1, 1});
 }
