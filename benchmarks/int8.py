@@ -1,7 +1,7 @@
 """Times inference in 8 bits and in bfloat16 beside floats: float16 on a GPU, and float32 on the CPU.
 
-It runs the compiled U-Net with its maps rebuilt, and chains of layers of kernel 3, whose map and ends are taken off by
-subtracting a shorter chain. JSPARSE_CPU_LEVEL=avx2 rules out VNNI and the bfloat16 instructions.
+It runs the compiled U-Net with `max_rows` and its maps rebuilt, and chains of layers of kernel 3, whose map and ends
+are taken off by subtracting a shorter chain. JSPARSE_CPU_LEVEL=avx2 rules out VNNI and the bfloat16 instructions.
 
 JSPARSE_DATA=DIR python benchmarks/int8.py [WORKLOAD ...] [--peer-python PATH]
 """
@@ -16,7 +16,7 @@ import numpy as np
 import torch_peer
 from compiled import seconds
 from measure import fetch, fresh_tensors
-from whole_networks import Segmenter, calibrated, values_of
+from whole_networks import MAX_ROWS, Segmenter, calibrated, values_of
 
 import jsparse
 import jsparse.nn as spnn
@@ -29,12 +29,14 @@ SHORT_CHAIN, LONG_CHAIN = 1, 5
 MOST_ERROR = 0.3  # of untrained layers, which amplify rounding
 
 
-def measure(model: nn.Module, x: Callable[[], SparseTensor], rounds: int) -> dict[str, tuple[float, float]]:
+def measure(
+    model: nn.Module, x: Callable[[], SparseTensor], rounds: int, max_rows: int | None = None
+) -> dict[str, tuple[float, float]]:
     """The milliseconds in each precision, and the result's error as a share of its norm."""
     floats = "float16" if jt.flags.use_cuda else "float32"
-    fast = jsparse.compile(calibrated(model, x).eval(), strict=True)
+    fast = jsparse.compile(calibrated(model, x).eval(), True, max_rows)
     with jsparse.autocast(floats):
-        narrow = jsparse.compile(model, precision="int8", calibration=jsparse.calibrate(model, x(), np.inf))
+        narrow = jsparse.compile(model, True, max_rows, "int8", jsparse.calibrate(model, x(), np.inf))
 
     def run(precision: str) -> jt.Var:
         with jt.no_grad(), jsparse.autocast(floats if precision == "int8" else precision):
@@ -74,7 +76,7 @@ def main() -> None:
     jt.set_global_seed(0)
     for workload in args.workloads:
         x = fresh_tensors(workload)
-        report(f"{workload}, U-Net", measure(Segmenter(SparseResUNet42()), x, args.rounds))
+        report(f"{workload}, U-Net", measure(Segmenter(SparseResUNet42()), x, args.rounds, MAX_ROWS))
         for channels in args.channels:
             short, long = (measure(chain(channels, length), x, args.rounds) for length in (SHORT_CHAIN, LONG_CHAIN))
             each = {

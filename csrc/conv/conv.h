@@ -17,10 +17,22 @@ struct Weights {
   int taps, inputs, outputs;
   bool transposed;  // each tap is stored as [outputs][inputs]
   bool flipped;     // taps are stored in reverse
+  // If set, the sizes of a dense layer's kernel. Its weight has those axes last, in place of a first one for the taps.
+  Array<uint16_t, 3> window = {};
+
+  JS_INLINE bool is_dense() const { return window[0]; }
+  JS_INLINE int64_t input_step() const { return int64_t(transposed ? 1 : outputs) * (is_dense() ? taps : 1); }
+  JS_INLINE int64_t output_step() const { return int64_t(transposed ? inputs : 1) * (is_dense() ? taps : 1); }
 
   JS_INLINE int64_t index(int tap, int input, int output) const {
-    const int64_t within = transposed ? int64_t(output) * inputs + input : int64_t(input) * outputs + output;
-    return int64_t(flipped ? taps - 1 - tap : tap) * inputs * outputs + within;
+    return tap_start(flipped ? taps - 1 - tap : tap) + input * input_step() + output * output_step();
+  }
+
+  // An odd number of taps runs along the window's first axis fastest, and an even number along its last.
+  JS_INLINE int64_t tap_start(int tap) const {
+    if (!is_dense()) return int64_t(tap) * inputs * outputs;
+    if (taps % 2 == 0) return tap;
+    return (tap % window[0] * window[1] + tap / window[0] % window[1]) * window[2] + tap / window[0] / window[1];
   }
 };
 

@@ -71,7 +71,7 @@ class CpuConv {
   void pack(const Weights& weights, int tap, int panel) const {
     T* to = panel_of(tap, panel);
     const int first = panel * P::kWidth, width = lesser(P::kWidth, weights.outputs - first);
-    const int64_t step = weights.transposed ? inputs_ : 1;
+    const int64_t step = weights.output_step();
     for (int input = 0; input < inputs_; ++input, to += P::kWidth) {
       const T* from = static_cast<const T*>(weights.values.data) + weights.index(tap, input, first);
       for (int c = 0; c < width; ++c) to[c] = from[c * step];

@@ -88,8 +88,8 @@ __global__ void __launch_bounds__(kTileRows) conv_direct_kernel(const __grid_con
       }
     }
   }
-  job.template store_rows<true>(sums[0], targets[0], first_column);
-  job.template store_rows<true>(sums[1], targets[1], first_column);
+  job.store_rows(sums[0], targets[0], first_column, job.factors(first_column));
+  job.store_rows(sums[1], targets[1], first_column, job.factors(first_column));
 }
 
 template <class M, int N>

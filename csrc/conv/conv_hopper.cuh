@@ -36,11 +36,16 @@ struct HopperConv {
   static constexpr int kRowBytes = kTileRows * 128, kGroupBytes = N * 64;
   using Ring = Pipeline<Stages, kRowBytes + 2 * kGroupBytes>;
 
+  // With no second block to hide its waits, each consumer warp copies the epilogue's factors ahead, to a place of its
+  // own.
+  static constexpr bool kStagesFactors = Resident == 1;
+  static constexpr int kFactorsOffset = Ring::kSharedBytes + PartQueue::kSharedBytes;
+
   template <class Job>
   static void run(Context& ctx, const Job& job) {
     const dim3 grid(lesser<uint32_t>(job.parts, Resident * multiprocessors()));
-    launch<conv_hopper_kernel<HopperConv, Job>>(ctx, {grid, kThreads, Ring::kSharedBytes + PartQueue::kSharedBytes},
-                                                job);
+    const int bytes = kFactorsOffset + kStagesFactors * 8 * Job::Factors::staged_bytes(N);
+    launch<conv_hopper_kernel<HopperConv, Job>>(ctx, {grid, kThreads, bytes}, job);
   }
 
   // Eight threads copy a run of rows in each half of the tile, so that all save work when a half skips a tap. A run
@@ -98,6 +103,8 @@ struct HopperConv {
   template <class Job>
   static JS_DEVICE void consume(const Job& job, Ring& ring, PartQueue& queue, int warp) {
     const Tiles& tiles = job.tiles;
+    using Factors = typename Job::Factors;
+    const uint32_t staged = ring.base() + kFactorsOffset + warp * Factors::staged_bytes(N);
     const int half = warp / 4, position = warp * 16 + lane_id() / 4;
     for (uint32_t part = blockIdx.x; part < job.parts; part = queue.next()) {
       const int tile = job.tile(part), first_column = job.column_block(part) * N;
@@ -106,6 +113,7 @@ struct HopperConv {
       const int live = __shfl_sync(kAllLanes, tiles.live(tile), 0);
       job.template prefetch_residual<N>(targets[0], first_column);
       job.template prefetch_residual<N>(targets[1], first_column);
+      if constexpr (kStagesFactors) job.factors(first_column).template stage<N>(staged, job.outputs - first_column);
       typename Mma<T, false>::Acc sums[N / 8][4] = {};
       unsigned used = 0;
       for (int j = 0; j < live; ++j, used >>= 1) {
@@ -132,7 +140,9 @@ struct HopperConv {
           ring.release();
         }
       }
-      job.template store_rows<Resident == 1>(sums, targets, first_column);
+      if constexpr (kStagesFactors) await_copies<0>(), __syncwarp();
+      job.store_rows(sums, targets, first_column,
+                     kStagesFactors ? Factors::staged(staged, N) : job.factors(first_column));
       if (gridDim.x == job.parts) break;
     }
   }

@@ -25,8 +25,8 @@ inline Units conv_units(jsparse_device device) {
   return units;
 }
 
-// [taps][inputs][outputs] or [inputs][outputs], with the last two exchanged if it is `transposed`. On the CPU it has
-// the type of the sums.
+// [taps][inputs][outputs], [inputs][outputs], or a dense layer's [inputs][outputs][2 or 3 axes of the kernel]. Inputs
+// and outputs are exchanged if it is `transposed`. On the CPU it has the type of the sums.
 struct WeightInputs {
   Tensor values;
   bool transposed;
@@ -36,12 +36,15 @@ struct WeightInputs {
 
   WeightInputs(Tensor values, bool transposed) : values(values), transposed(transposed) {}
 
-  int64_t taps() const { return values.rank() == 3 ? values[0] : 1; }
-  int64_t inputs() const { return values[greater(values.rank() - (transposed ? 1 : 2), 0)]; }
-  int64_t outputs() const { return values[greater(values.rank() - (transposed ? 2 : 1), 0)]; }
+  bool is_dense() const { return values.rank() > 3; }
+  int64_t window(int axis) const { return 2 + axis < values.rank() ? values[2 + axis] : 1; }
+  int64_t taps() const { return is_dense() ? window(0) * window(1) * window(2) : values.rank() == 3 ? values[0] : 1; }
+  int64_t channels(bool second) const { return values.rank() < 2 ? values[0] : values[(values.rank() == 3) + second]; }
+  int64_t inputs() const { return channels(transposed); }
+  int64_t outputs() const { return channels(!transposed); }
 
   void check(const Definition& op, int64_t channels) const {
-    op.require((values.rank() == 2 || values.rank() == 3) && values.numel(), "a weight of 2 or 3 axes with values");
+    op.require(values.rank() >= 2 && values.rank() <= 5 && values.numel(), "a weight of 2 to 5 axes with values");
     op.require(taps() <= kMaxTaps && outputs() <= INT32_MAX, "a weight of up to 32768 taps and 2^31 - 1 outputs");
     op.require(inputs() == channels, "a weight for the channels of x");
   }
@@ -58,7 +61,9 @@ struct WeightInputs {
   }
 
   Weights view(Param param, bool flipped) const {
-    return {param, int(taps()), int(inputs()), int(outputs()), transposed, flipped};
+    Weights weights{param, int(taps()), int(inputs()), int(outputs()), transposed, flipped};
+    for (int axis = 0; is_dense() && axis < 3; ++axis) weights.window[axis] = window(axis);
+    return weights;
   }
 };
 

@@ -9,8 +9,31 @@
 #include "conv/rows.cuh"
 #include "conv/tiles.cuh"
 #include "core/mma.cuh"
+#include "core/pipeline.cuh"
 
 namespace jsparse {
+
+// The numbers that an epilogue has for each column from some column on, in `Lists` that lie `pitch` apart.
+template <class A, int Lists>
+struct ColumnFactors {
+  const A* first;  // may be null
+  int pitch;
+
+  // A warp starts to copy N columns, of which `count` exist, to shared memory.
+  template <int N>
+  JS_DEVICE void stage(uint32_t to, int count) const {
+    constexpr int V = 16 / sizeof(A);
+    for (int c = lane_id() * V; first && c < N; c += 32 * V)
+      for (int list = 0; list < Lists; ++list)
+        copy_or_zero(to + (list * N + c) * sizeof(A), first + list * pitch + c, c < count);
+  }
+
+  static JS_DEVICE ColumnFactors staged(uint32_t at, int columns) {
+    return {static_cast<const A*>(__cvta_shared_to_generic(at)), columns};
+  }
+
+  static constexpr JS_INLINE int staged_bytes(int columns) { return Lists * columns * sizeof(A); }
+};
 
 template <class T>
 struct ConvOperands {
@@ -73,46 +96,47 @@ struct ConvJob : ConvOperands<T> {
     this->template prefetch_columns<N>(residual, row, first_column);
   }
 
-  // Finishes and stores the two rows of which this thread holds a part. With registers to spare, residuals
-  // are fetched a few chunks at a time.
-  template <bool Spare, int Blocks>
-  JS_DEVICE void store_rows(const Wide<T> (&sums)[Blocks][4], const int (&rows)[2], int first_column) const {
+  using Factors = ColumnFactors<Wide<T>, 2>;
+  JS_DEVICE Factors factors(int first_column) const { return {affine ? affine + first_column : nullptr, columns}; }
+
+  // Finishes and stores the two rows of which this thread holds a part. No load can overtake a store, so all the loads
+  // come first. Those for sums that aren't stored read whatever is near.
+  template <int Blocks>
+  JS_DEVICE void store_rows(Wide<T> (&sums)[Blocks][4], const int (&rows)[2], int first_column, Factors factors) const {
     using A = Wide<T>;
-    constexpr int V = kPerThread<T>, kChunks = Blocks * 2 / V, kBatch = Spare && kChunks % 2 == 0 ? 2 : 1;
+    constexpr int V = kPerThread<T>, kChunks = Blocks * 2 / V;
     const int first = first_column + lane_id() % 4 * V;
+    const auto sum = [&](int chunk, int half, int e) -> A& { return sums[chunk * V / 2 + e / 2][half * 2 + e % 2]; };
+    if (affine) {
+      JS_UNROLL
+      for (int chunk = 0; chunk < kChunks; ++chunk) {
+        const A* from = factors.first + (4 * chunk + lane_id() % 4) * V;
+        const auto scale = load<V>(from), shift = load<V>(from + factors.pitch);
+        JS_UNROLL
+        for (int i = 0; i < 2 * V; ++i)
+          sum(chunk, i % 2, i / 2) = sum(chunk, i % 2, i / 2) * scale.at[i / 2] + shift.at[i / 2];
+      }
+    }
+    if (residual) {
+      JS_UNROLL
+      for (int i = 0; i < 2 * kChunks; ++i) {
+        const int c = lesser(first + i / 2 * 4 * V, outputs - V);
+        const Pack<T, V> added = load<V>(residual + int64_t(greater(rows[i % 2], 0)) * outputs + c);
+        JS_UNROLL
+        for (int e = 0; e < V; ++e) sum(i / 2, i % 2, e) += added.wide(e);
+      }
+    }
+    if (slope != 1) {
+      JS_UNROLL
+      for (int i = 0; i < 4 * Blocks; ++i) sums[i / 4][i % 4] = activate<A>(sums[i / 4][i % 4], slope);
+    }
     JS_UNROLL
-    for (int batch = 0; batch < kChunks; batch += kBatch) {
-      Pack<T, V> added[kBatch][2] = {};
+    for (int i = 0; i < 2 * kChunks; ++i) {
+      const int c = first + i / 2 * 4 * V, row = rows[i % 2];
+      Pack<T, V> result;
       JS_UNROLL
-      for (int i = 0; i < 2 * kBatch; ++i) {
-        const int c = first + (batch + i / 2) * 4 * V, row = rows[i % 2];
-        if (residual && c < outputs && row >= 0) added[i / 2][i % 2] = load<V>(residual + int64_t(row) * outputs + c);
-      }
-      JS_UNROLL
-      for (int i = 0; i < 2 * kBatch; ++i) {
-        const int chunk = batch + i / 2, c = first + chunk * 4 * V, row = rows[i % 2];
-        if (c >= outputs || row < 0) continue;
-        A values[V];
-        JS_UNROLL
-        for (int e = 0; e < V; ++e) values[e] = sums[chunk * V / 2 + e / 2][i % 2 * 2 + e % 2];
-        if (affine) {
-          const auto scale = load<V>(affine + c), shift = load<V>(affine + columns + c);
-          JS_UNROLL
-          for (int e = 0; e < V; ++e) values[e] = values[e] * scale.at[e] + shift.at[e];
-        }
-        if (residual) {
-          JS_UNROLL
-          for (int e = 0; e < V; ++e) values[e] += added[i / 2][i % 2].wide(e);
-        }
-        if (slope != 1) {
-          JS_UNROLL
-          for (int e = 0; e < V; ++e) values[e] = activate<A>(values[e], slope);
-        }
-        Pack<T, V> result;
-        JS_UNROLL
-        for (int e = 0; e < V; ++e) result.at[e] = T(Gelu ? epilogue_gelu(values[e]) : values[e]);
-        store<V>(y + int64_t(row) * outputs + c, result);
-      }
+      for (int e = 0; e < V; ++e) result.at[e] = T(Gelu ? epilogue_gelu(sum(i / 2, i % 2, e)) : sum(i / 2, i % 2, e));
+      if (c < outputs && row >= 0) store<V>(y + int64_t(row) * outputs + c, result);
     }
   }
 };

@@ -136,9 +136,10 @@ struct StagedConv {
             if (used && (!i || group + i < job.groups)) multiply(sums, stage + rows, stage + columns, used);
           queue >>= 4, --queued, group = group + Groups < job.groups ? group + Groups : 0;
         });
+    const int column = block_column + first_column;
     JS_UNROLL
     for (int m = 0; m < kFragments; ++m)
-      job.template store_rows<true>(sums[m][0], {target_of(m, 0), target_of(m, 1)}, block_column + first_column);
+      job.store_rows(sums[m][0], {target_of(m, 0), target_of(m, 1)}, column, job.factors(column));
   }
 };
 

@@ -65,8 +65,8 @@ class NarrowConv {
     std::fill_n(panel_of(tap, panel), depth_ * P::kWidth, 0);
     for (int input = 0; input < inputs_; ++input) {
       uint32_t* to = panel_of(tap, panel) + int64_t(input / kPerWord) * P::kWidth;
-      width == P::kWidth && !weights.transposed ? add(to, input, P::kWidth, 1)
-                                                : add(to, input, width, weights.transposed ? inputs_ : 1);
+      width == P::kWidth&& weights.output_step() == 1 ? add(to, input, P::kWidth, 1)
+                                                      : add(to, input, width, weights.output_step());
     }
   }
 

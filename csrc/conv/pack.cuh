@@ -24,7 +24,7 @@ struct PackJob {
     const uint32_t columns = layout.columns, output = i / 4 % columns, group = i / 4 / columns;
     const int input = (group * 4 + i % 4) * V, within = output % (4 * kRun);
     const int column = output - within + within % kRun / 2 * 8 + within / kRun * 2 + within % 2;
-    const int64_t first = weights.index(tap, input, output), step = weights.transposed ? 1 : weights.outputs;
+    const int64_t first = weights.index(tap, input, output), step = weights.input_step();
     const int count = output < weights.outputs ? weights.inputs - input : 0;
     A values[V] = {};
     const auto read = [&](Dtype dtype) {

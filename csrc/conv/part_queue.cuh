@@ -28,8 +28,9 @@ class PartQueue {
 
   // Every warp gets the block's next part, or a number past the last.
   JS_DEVICE uint32_t next() {
-    const uint32_t part = __shfl_sync(kAllLanes, load_shared<1>(ring_.front_for_loads()).at[0], 0);
-    return ring_.release(), part;
+    const uint32_t stage = ring_.front_for_loads(), part = lane_id() == 0 ? load_shared<1>(stage).at[0] : 0;
+    ring_.release();
+    return __shfl_sync(kAllLanes, part, 0);
   }
 
  private:

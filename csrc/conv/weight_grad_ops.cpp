@@ -21,6 +21,7 @@ struct WeightGradOp : Definition {
 
   Unit infer() {
     weight.check(*this, channels);
+    require(!weight.is_dense(), "a weight of 2 or 3 axes");
     check_pairs(*this, pairs, weight.taps(), sources, targets);
     dweight.make_like(weight.values);
     return conv_unit(*this, x.dtype(), exact);

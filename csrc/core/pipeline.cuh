@@ -65,6 +65,7 @@ class Pipeline {
     __syncthreads();
   }
 
+  JS_DEVICE uint32_t base() const { return base_; }
   JS_DEVICE uint32_t address() const { return base_ + stage_ * StageBytes; }
 
   JS_DEVICE void advance() {

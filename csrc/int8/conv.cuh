@@ -37,12 +37,18 @@ struct Int8ConvJob : ConvOperands<int8_t> {
     if (OnlyCodes) prefetch_columns<N>(static_cast<const int8_t*>(epilogue.residual.data), row, first_column);
   }
 
+  using Factors = ColumnFactors<float, 3>;
+  JS_DEVICE Factors factors(int first_column) const {
+    return {OnlyCodes ? epilogue.factors + first_column : nullptr, outputs};
+  }
+
   // As ConvJob::store_rows.
-  template <bool, int Blocks>
-  JS_DEVICE void store_rows(const int (&sums)[Blocks][4], const int (&rows)[2], int first_column) const {
+  template <int Blocks>
+  JS_DEVICE void store_rows(const int (&sums)[Blocks][4], const int (&rows)[2], int first_column,
+                            Factors factors) const {
     if (OnlyCodes && (epilogue.slope == 0 || epilogue.slope == 1))
-      return has_residual() ? store_codes<true>(sums, rows, first_column)
-                            : store_codes<false>(sums, rows, first_column);
+      return has_residual() ? store_codes<true>(sums, rows, first_column, factors)
+                            : store_codes<false>(sums, rows, first_column, factors);
     const Rescale typed = epilogue.typed<OnlyCodes>();
     JS_UNROLL
     for (int i = 0; i < 2 * (Blocks * 2 / V); ++i) {
@@ -56,18 +62,20 @@ struct Int8ConvJob : ConvOperands<int8_t> {
   }
 
   // The same bits for the usual layer, whose epilogue would otherwise take as long as its products. Residuals are
-  // fetched a run ahead, both rows share their factors, and a ReLU is only the lower limit of the codes.
+  // fetched ahead, both rows share their factors, and a ReLU is only the lower limit of the codes.
   template <bool Residual, int Blocks>
-  JS_DEVICE void store_codes(const int (&sums)[Blocks][4], const int (&rows)[2], int first_column) const {
+  JS_DEVICE void store_codes(const int (&sums)[Blocks][4], const int (&rows)[2], int first_column,
+                             Factors factors) const {
     using Words = Pack<uint32_t, V / 4>;
     const int first = first_column + lane_id() % 4 * V;
-    const float least = epilogue.slope == 0 ? 0 : -kInt8Limit, *factors = epilogue.factors + first;
+    const float least = epilogue.slope == 0 ? 0 : -kInt8Limit;
     const auto words_of = [&](const CodesOrFloats& array, int half, int run) {
       return reinterpret_cast<Words*>(static_cast<int8_t*>(array.data) + int64_t(rows[half]) * outputs + first) +
              4 * run;
     };
     const auto exists = [&](int half, int run) { return rows[half] >= 0 && first + run * 4 * V < outputs; };
-    constexpr int kRuns = Blocks * 2 / V, kAhead = 2;
+    constexpr bool kIsCramped = JSPARSE_SM >= 90 && (Blocks == 12 || Blocks == 16);  // 96 and 128 columns would spill
+    constexpr int kRuns = Blocks * 2 / V, kAhead = kIsCramped ? 0 : 2;
     Words added[kRuns + kAhead][2] = {};
     JS_UNROLL
     for (int run = -kAhead; run < kRuns; ++run) {
@@ -79,9 +87,9 @@ struct Int8ConvJob : ConvOperands<int8_t> {
       Words codes[2];
       JS_UNROLL
       for (int word = 0; word < V / 4; ++word) {
-        const float* from = factors + run * 4 * V + 4 * word;
-        const auto scale = load<4>(from), shift = load<4>(from + outputs);
-        const auto residual_scale = Residual ? load<4>(from + 2 * outputs) : scale;
+        const float* from = factors.first + (4 * run + lane_id() % 4) * V + 4 * word;
+        const auto scale = load<4>(from), shift = load<4>(from + factors.pitch);
+        const auto residual_scale = Residual ? load<4>(from + 2 * factors.pitch) : scale;
         JS_UNROLL
         for (int half = 0; half < 2; ++half) {
           float values[4];

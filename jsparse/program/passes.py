@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -9,7 +10,7 @@ from dataclasses import replace
 from jsparse.ops.field_records import Activation
 from jsparse.ops.records import Combination
 from jsparse.program.layout import channels_stay_last
-from jsparse.program.steps import Step, Value
+from jsparse.program.steps import Shape, Step, Value
 
 # A convolution's epilogue applies these in this order.
 _EPILOGUE = ("mean", "residual", "slope", "gelu")
@@ -96,6 +97,41 @@ def fuse_epilogues(steps: Sequence[Step], outputs: Sequence[Value], gelu: bool =
     return drop_unused(list(placed), outputs)
 
 
+def _as_stored(weight: Value, makers: Mapping[Value, Step]) -> tuple[Value, bool] | None:
+    """If `tap_weights` made it, of one group: the dense layer's own weight, and whether that has its outputs first."""
+    chain = []
+    for op in ("reshape", "permute", "reshape"):
+        if not (step := makers.get(weight)) or step.op != op:
+            return None
+        chain.append(step)
+        weight = step.args["x"][0].final
+    made, view, axes = chain[0].results[0].shape, chain[2].results[0].shape, chain[1].args["axes"]
+    if len(view) not in (5, 6) or Shape(view) != (1, *weight.shape) or not all(type(size) is int for size in view):
+        return None
+    volume = math.prod(view[3:])
+    taps = list(range(3, len(view)))[:: -1 if volume % 2 else 1]
+    for outputs_first, order, sizes in ((True, [2, 0, 1], view[2:0:-1]), (False, [1, 0, 2], view[1:3])):
+        if axes == taps + order and Shape(made) == (volume, *sizes):
+            return weight, outputs_first
+    return None
+
+
+def weights_as_stored(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
+    """Has convolutions read dense layers' weights where they lie, if nothing else needs them reordered."""
+    makers = {step.results[0]: step for step in steps}
+    others = {*(value for step in steps if step.op != "conv" for value in step.reads()), *(o.final for o in outputs)}
+
+    def rewritten(step: Step) -> Step:
+        weight = step.args["weight"][0].final if step.op == "conv" else None
+        if not weight or weight in others or not (found := _as_stored(weight, makers)):
+            return step
+        stored, outputs_first = found
+        transposed = int(outputs_first != bool(step.number("transposed", 0)))
+        return replace(step, args={**step.args, "weight": [stored], "transposed": [transposed]})
+
+    return drop_unused(list(map(rewritten, steps)), outputs)
+
+
 def sites_first(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
     """Each new set of sites costs a wait. Made before any features are queued, they leave a GPU no gaps later."""
     sets = [result for step in steps if step.op in ("sites", "voxels", "derive", "union") for result in step.results]
@@ -103,6 +139,6 @@ def sites_first(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
 
 
 def optimized(steps: Sequence[Step], outputs: Sequence[Value]) -> list[Step]:
-    for rewrite in (channels_stay_last, drop_unused, fuse_epilogues, sites_first):
+    for rewrite in (channels_stay_last, drop_unused, fuse_epilogues, weights_as_stored, sites_first):
         steps = rewrite(steps, outputs)
     return list(steps)

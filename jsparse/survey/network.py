@@ -113,7 +113,8 @@ class Network:
         over = None if step.get("over") is None else given.pop()
         words = (sum if op == "join" else max)([0, *(value.words for value in given)])
         if op in ("conv", "conv_int8") and args["weight"][0] in self._shapes:
-            words = self._shapes[args["weight"][0]][-2 if args.get("transposed", [False])[0] else -1]
+            shape = self._shapes[args["weight"][0]]
+            words = shape[(len(shape) == 3) + (not args.get("transposed", [False])[0])]
         stride = max((value.stride for value in given), default=_FINEST)
         if over and over.window:
             # Only the first tensor is read through the map. A residual is on the sites that are written.

@@ -81,7 +81,7 @@ def test_a_depth_must_cover_the_sites(device):
 
 def softmax_attention(q, k, v, heads, allowed=True, scale=None):
     q, k, v = (part.reshape(len(part), heads, -1).swapaxes(0, 1) for part in (q, k, v))
-    scores = np.where(allowed, q @ k.swapaxes(1, 2) * (scale or q.shape[2] ** -0.5), -np.inf)
+    scores = np.where(allowed, q @ k.swapaxes(1, 2) * (q.shape[2] ** -0.5 if scale is None else scale), -np.inf)
     weights = np.exp(scores - scores.max(2, keepdims=True))
     return (weights / weights.sum(2, keepdims=True) @ v).swapaxes(0, 1).reshape(q.shape[1], -1)
 

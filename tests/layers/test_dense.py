@@ -234,4 +234,17 @@ def test_compiled_chains_keep_their_channels_last_and_their_grids(device, progra
             targets = [x, model.right.weight]
             for got, right in zip(gradients(y, dy, targets), gradients(wanted, dy, targets)):
                 assert_close(got, right, "float64")
-    assert programs[0].count("permute") == 2 + 4  # the input, the result and the weights
+    assert programs[0].count("permute") == 2 + 4 * training  # the input, the result, and weights that take gradients
+
+
+@needs_direct_binding
+@pytest.mark.parametrize("dtype", [None, "bfloat16"])
+@pytest.mark.parametrize("kernel", [(1, 1), (3, 5), (2, 3), (3, 1, 5), (3, 2, 2)], ids=str)
+def test_compiled_inference_reads_weights_as_they_are_stored(device, programs, kernel, dtype):
+    down, up = (nn.Conv2d, nn.ConvTranspose) if len(kernel) == 2 else (nn.Conv3d, nn.ConvTranspose3d)
+    model = spnn.fuse(nn.Sequential(down(8, 70, kernel), up(70, 5, kernel, 2)))
+    x = jt.array(np.random.default_rng(0).normal(size=(2, 8, *(4 + size for size in kernel))).astype(np.float32))
+    with jt.no_grad(), jsparse.autocast(dtype):
+        got, wanted = (each(x).float32().numpy() for each in (jsparse.compile(model, strict=True), model))
+    np.testing.assert_array_equal(got, wanted)
+    assert programs[0].count("permute") == 2
