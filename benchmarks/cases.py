@@ -65,7 +65,8 @@ def gpu_cases(suite: str) -> Iterator[Case]:
     if suite == "light":
         yield from (Case("light", "sweeps4", *pair, 128) for pair in product(LIGHT_LAYERS, ("float16", "float32")))
     if suite == "scale":
-        yield from (Case("unet", name, "train", "float16") for name in ("sweeps4", "sweeps4x10"))
+        for compiled, name in product((False, True), ("sweeps4", "sweeps4x10")):
+            yield Case("unet", name, "train", "float16", compiled=compiled)
     if suite == "others":
         for size, backend in product((0.5, 0.1, 0.02), ("native", "jittor")):
             yield Case("readme", f"rooms2@{size}", backend)

@@ -18,6 +18,7 @@ import numpy as np
 import torch_peer
 from cases import median_ms
 from measure import finish, on_device
+from whole_networks import MAX_ROWS
 
 import jsparse
 import jsparse.nn as spnn
@@ -71,7 +72,7 @@ def detector_cases(root: Path, args: argparse.Namespace) -> Iterator[Case]:
     detector, points = example["Detector"](network, 0), on_device(frames.scene(0).points).stop_grad()
     detector.eval()
     yield "CenterPoint, from points to boxes", without_gradients(lambda: detector(points)), 1
-    compiled = jsparse.compile(detector, strict=True)
+    compiled = jsparse.compile(detector, True, MAX_ROWS)
     yield "CenterPoint, from points to boxes, compiled", without_gradients(lambda: compiled(points)), 1
 
     detector.train()

@@ -10,6 +10,11 @@ namespace jsparse::program {
 struct SetSize {
   int64_t rows = 0;
   Box box = {};
+  Numbers stride = {}, bounds = {};
+
+  static SetSize of(const Sites& sites) {
+    return {sites.indices.rows(), sites.known_box(), sites.stride, sites.bounds};
+  }
 };
 
 using SetSizes = std::map<int, SetSize>;  // by value
@@ -108,7 +113,7 @@ class Executor {
       values_.act(device, step);
     }
     if (step.action == Action::kDerive || step.action == Action::kSites)
-      sizes[step.first_result] = {made.sites->indices.rows(), made.sites->known_box()};
+      sizes[step.first_result] = SetSize::of(*made.sites);
   }
 
   int begin_reading(const Device& device, const Step& step, const Buffer& numbers) {

@@ -139,6 +139,12 @@ class Sites {
     return report = survey[0], made.slots_ = survey[1], made.live_ = live, made.measured_ = true, made;
   }
 
+  // A padded copy of a set that has been checked, and that lies in the box `around`.
+  static Sites padded(const Buffer& indices, const Buffer& live, const Numbers& stride, const Box& around) {
+    Sites made(indices, stride, 0, around);
+    return made.live_ = live, made.measured_ = true, made;
+  }
+
   // The first `rows` of a search's sites. They are `padded` if that isn't known to be its count.
   static Sites found(const Device& device, const Search& search, int64_t rows, bool padded = false) {
     const int width = search.around.low.size();

@@ -2,6 +2,9 @@
 //
 // Those make sets and maps, or compute each row alone. A sum over rows can't: its order follows the host's count, and
 // so would its bits. It, and all that depends on it, runs afterwards, on values that are cut to their counts.
+//
+// A Program that finds its first sites itself, as by voxelizing, does that in a lead of ordinary steps. That set and
+// its features are then the head's entries, in place of the inputs.
 #pragma once
 
 #include <set>
@@ -14,22 +17,24 @@ class Padding {
  public:
   static constexpr int kFixed = -1, kUnpadded = -2;
 
-  // For each value, the one whose count its rows have: an input, or a derived set. A map's rows are its targets.
+  // For each value, the one whose count its rows have: an input, the entry set or a derived set. A map's rows are its
+  // targets.
   std::vector<int> counts;
-  Steps head, tail;
+  Steps lead, head, tail;
+  Steps after_lead;  // what a run takes that can't use the head
+  int entry_set = -1;
   std::vector<int> exits;  // the tensors and sets that the head leaves for the tail, or as outputs
 
-  explicit Padding(const Program& program) : counts(program.value_count, kUnpadded), is_read_(program.value_count) {
+  explicit Padding(const Program& program) : is_read_(program.value_count) {
     for (const Port& output : program.outputs) is_read_[output.value] = true;
     for (const Step& step : program.steps)
       for (int value : step.reads()) is_read_[value] = true;
-    std::fill_n(counts.begin(), program.given_count(), kFixed);
-    std::map<std::string, int> named;
-    for (size_t i = 0; i < program.inputs.size(); ++i) counts[i] = count_of_input(program.inputs[i].shape, i, named);
-    for (const Step& step : program.steps)
-      std::fill_n(counts.begin() + step.first_result, step.results, count_of(step));
+    assign_counts(program);
+    if ((entry_set = first_unpadded_set(program)) >= 0) assign_counts(program);
     split(program);
   }
+
+  bool is_entry(int value) const { return entries_.count(value); }
 
  private:
   static constexpr std::string_view kRowwise =
@@ -46,6 +51,56 @@ class Padding {
     const auto is_named = [](const Json& length) { return length.kind == Json::kText; };
     if (shape.empty() || std::any_of(shape.begin() + 1, shape.end(), is_named)) return kUnpadded;
     return is_named(shape[0]) ? named.emplace(shape[0].string, number).first->second : kFixed;
+  }
+
+  static int count_of_argument(const Given& given, int sources, int targets) {
+    return is_among(given.name, kPerSource) ? sources : is_among(given.name, kPerTarget) ? targets : kFixed;
+  }
+
+  void assign_counts(const Program& program) {
+    counts.assign(program.value_count, kUnpadded), is_padded_.assign(program.value_count, false);
+    is_early_.assign(program.value_count, true), sources_.clear(), derived_.clear();
+    std::fill_n(counts.begin(), program.given_count(), kFixed);
+    std::map<std::string, int> named;
+    for (size_t i = 0; i < program.inputs.size(); ++i) {
+      const int count = count_of_input(program.inputs[i].shape, i, named);
+      counts[i] = count >= 0 && entry_set >= 0 ? kUnpadded : count;
+    }
+    for (const Step& step : program.steps) {
+      if (entry_set >= 0) admit_features(step);
+      const int count = count_of(step);
+      bool is_early = count < 0;
+      for (int value : step.reads()) is_early = is_early && is_early_[value];
+      for (int value = step.first_result; value < step.first_result + step.results; ++value) {
+        counts[value] = count, is_padded_[value] = count != kUnpadded, is_early_[value] = is_early;
+        if (value == entry_set) admit(value);
+      }
+    }
+  }
+
+  // The set that the first search or map reads, full grids aside, if no input gives its count. Otherwise -1.
+  int first_unpadded_set(const Program& program) const {
+    std::set<int> grids;
+    for (const Step& step : program.steps) {
+      const int source = step.arguments.empty() || step.arguments[0].values.empty() ? -1 : step.arguments[0].values[0];
+      if (step.name == "full_grid" || (step.action == Action::kSites && grids.count(source)))
+        grids.insert(step.first_result);
+      if ((step.action == Action::kDerive || step.action == Action::kMap) && !grids.count(source))
+        return source >= program.given_count() && counts[source] == kUnpadded ? source : -1;
+    }
+    return -1;
+  }
+
+  void admit(int value) { counts[value] = entry_set, entries_.insert(value); }
+
+  // What a step reads through a map from the entry set, or adds on it, has that set's rows. A run checks this.
+  void admit_features(const Step& step) {
+    if (step.action != Action::kCall || !sources_.count(step.over)) return;
+    for (const Given& given : step.arguments) {
+      const int wanted = count_of_argument(given, sources_[step.over], counts[step.over]);
+      for (int value : given.values)
+        if (wanted == entry_set && counts[value] == kUnpadded && is_early_[value]) admit(value);
+    }
   }
 
   int count_of(const Step& step) {
@@ -91,9 +146,7 @@ class Padding {
     const int targets = step.over >= 0 ? counts[step.over] : first.empty() ? kFixed : counts[first[0]];
     const int sources = step.over >= 0 ? sources_.at(step.over) : targets;
     for (const Given& given : step.arguments) {
-      const int wanted = is_among(given.name, kPerSource)   ? sources
-                         : is_among(given.name, kPerTarget) ? targets
-                                                            : kFixed;
+      const int wanted = count_of_argument(given, sources, targets);
       for (int value : given.values)
         if (counts[value] != wanted) return kUnpadded;
     }
@@ -102,26 +155,35 @@ class Padding {
 
   // A table's pitch is its capacity, so the tail makes the maps that it needs again.
   void split(const Program& program) {
-    std::vector<bool> for_tail(program.value_count), for_head(program.value_count);
+    std::vector<bool> for_lead(program.value_count), for_head(program.value_count), for_tail(program.value_count);
     for (const Port& output : program.outputs) for_tail[output.value] = true;
     for (auto step = program.steps.rbegin(); step != program.steps.rend(); ++step) {
-      const int first = step->first_result;
-      const bool is_padded = counts[first] != kUnpadded, is_map = sources_.count(first);
-      bool in_head = false;
-      for (int value = first; is_padded && value < first + step->results; ++value) {
-        if (for_tail[value] && !is_map) exits.push_back(value);
-        in_head = in_head || for_head[value] || (for_tail[value] && !is_map);
+      const int first = step->first_result, end = first + step->results;
+      const bool is_padded = is_padded_[first], is_map = sources_.count(first);
+      bool in_lead = false, in_head = false;
+      for (int value = first; value < end; ++value)
+        in_lead = in_lead || for_lead[value] || (is_entry(value) && for_head[value]);
+      for (int value = first; is_padded && value < end; ++value) {
+        const bool is_exit = for_tail[value] && !is_map && !in_lead;
+        if (is_exit) exits.push_back(value);
+        in_head = in_head || for_head[value] || is_exit;
       }
-      const bool in_tail = !is_padded || (is_map && for_tail[first]);
+      const bool in_tail = !in_lead && (!is_padded || (is_map && for_tail[first]));
+      (in_lead ? lead : after_lead).push_back(&*step);
       if (in_head) head.push_back(&*step);
       if (in_tail) tail.push_back(&*step);
-      for (int value : step->reads())
-        for_head[value] = for_head[value] || in_head, for_tail[value] = for_tail[value] || in_tail;
+      for (int value : step->reads()) {
+        if (in_lead) for_lead[value] = true;
+        if (in_head) for_head[value] = true;
+        if (in_tail) for_tail[value] = true;
+      }
     }
-    std::reverse(head.begin(), head.end()), std::reverse(tail.begin(), tail.end());
+    for (Steps* steps : {&lead, &after_lead, &head, &tail}) std::reverse(steps->begin(), steps->end());
   }
 
-  std::vector<bool> is_read_;
+  std::vector<bool> is_read_, is_padded_;
+  std::vector<bool> is_early_;  // whether the lead could make it
+  std::set<int> entries_;
   std::map<int, int> sources_;  // for each padded map, the count of its sources
   std::set<int> derived_;
 };

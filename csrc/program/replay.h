@@ -16,11 +16,11 @@ namespace jsparse::program {
 class Replay {
  public:
   Replay(const Program& program, const Padding& padding, const Schedule& head, Lanes& lanes)
-      : program_(program), padding_(padding), head_(head), lanes_(lanes), changes_(program.given_count()) {
+      : program_(program), padding_(padding), head_(head), lanes_(lanes), changes_(program.value_count) {
     std::set<int> read;
     for (const Step* step : padding.head)
       for (int value : step->reads())
-        if (value < program.given_count())
+        if (value < program.given_count() || padding.is_entry(value))
           read.insert({value, padding.counts[value] < 0 ? value : padding.counts[value]});
     inputs_.assign(read.begin(), read.end());
   }
@@ -29,10 +29,13 @@ class Replay {
   std::optional<SetSizes> input_sizes(Values& values, int64_t max_rows) const {
     SetSizes sizes;
     for (int input : inputs_) {
-      const Buffer& given = values[input].tensor;
-      if (!given.dtype) return {};
-      if (padding_.counts[input] == input) sizes[input] = {given.rows()};
-      if (padding_.counts[input] == input && (!given.rows() || given.rows() > max_rows)) return {};
+      const Buffer& given = array_of(values[input]);
+      const int count = padding_.counts[input];
+      if (!given.dtype || bool(values[input].sites) != (input == padding_.entry_set)) return {};
+      if (count >= 0 && given.rows() != array_of(values[count]).rows()) return {};
+      if (count != input) continue;
+      if (!given.rows() || given.rows() > max_rows) return {};
+      sizes[input] = values[input].sites ? SetSize::of(*values[input].sites) : SetSize{given.rows()};
     }
     return sizes.empty() ? std::nullopt : std::optional(sizes);
   }
@@ -40,13 +43,13 @@ class Replay {
   // Gives `values` the head's exits, unless it returns false.
   bool run(const Device& device, Values& values, const SetSizes& inputs) {
     for (const auto& [input, size] : inputs)
-      if (size.rows > capacities_[input].rows) return false;
+      if (size.rows > capacities_[input].rows || !capacities_[input].box.holds(size.box)) return false;
     if (!suits(values)) captured_.reset();
     if (!captured_ && (failed_ || !capture(device, values))) return false;
 
     for (int input : inputs_)
       if (const Buffer& own = captured_->inputs[input].tensor; own.block)
-        device.copy(own.data, values[input].tensor.data, values[input].tensor.bytes());
+        device.copy(own.data, array_of(values[input]).data, array_of(values[input]).bytes());
     int32_t* counts = lanes_.slot(first_input_slot());
     for (const auto& [input, size] : inputs) *counts++ = size.rows;
     device.is_gpu() ? captured_->graph->launch(device.stream) : queue(*captured_);
@@ -64,19 +67,22 @@ class Replay {
       missed = missed || rows > grown[value].rows || !grown[value].rows;
       grown[value].rows = greater(grown[value].rows, lesser(rows + rows / kRowsPerSpare + kSpareRows, most));
     };
-    for (const auto& [input, size] : inputs) make_room(input, size.rows, max_rows);
+    const auto enclose = [&](int value, const SetSize& set) {
+      if (grown[value].box.holds(set.box)) return;
+      grown[value] = {grown[value].rows, widened(set, grown[value].box), set.stride, set.bounds}, missed = true;
+    };
+    for (const auto& [input, size] : inputs) make_room(input, size.rows, max_rows), enclose(input, size);
     for (const Step* step : padding_.head) {
       const int value = step->first_result;
       if (step->action == Action::kDerive) make_room(value, sets.at(value).rows, INT32_MAX);
-      if (step->action != Action::kSites || grown[value].box.holds(sets.at(value).box)) continue;
-      grown[value].box = widened(*step, sets.at(value).box, grown[value].box), missed = true;
+      if (step->action == Action::kSites) enclose(value, sets.at(value));
     }
     if (missed) capacities_ = grown, captured_.reset(), failed_ = false;
   }
 
   // The slots that it needs of the lanes: one for each set, and then the inputs' counts.
   static int slots_for(const Program& program) {
-    return sets_of(program) + ceil_div(program.inputs.size(), Lanes::kSlotNumbers);
+    return sets_of(program) + ceil_div(program.inputs.size() + 1, Lanes::kSlotNumbers);
   }
 
  private:
@@ -92,6 +98,8 @@ class Replay {
     std::unique_ptr<Graph> graph = {};
   };
 
+  static const Buffer& array_of(const Value& value) { return value.sites ? value.sites->indices : value.tensor; }
+
   static int sets_of(const Program& program) {
     const auto makes_set = [](const Step& step) {
       return step.action == Action::kSites || step.action == Action::kDerive;
@@ -102,14 +110,13 @@ class Replay {
   int first_input_slot() const { return sets_of(program_); }
 
   // Sites with bounds can lie anywhere in those.
-  Box widened(const Step& step, Box box, const Box& before) const {
+  static Box widened(const SetSize& set, const Box& before) {
+    Box box = set.box;
     if (!before.low.empty()) box.include(before);
-    const std::vector<Number>&stride = step["stride"].numbers, &bounds = step["bounds"].numbers;
     for (size_t c = 1; c < box.low.size(); ++c) {
       const int64_t margin = (box.high[c] - box.low[c]) / kCellsPerSpare + 1;
-      box.low[c] = bounds.empty() ? box.low[c] - margin : 0;
-      box.high[c] =
-          bounds.empty() ? box.high[c] + margin : int64_t(bounds[c - 1].written) * int64_t(stride[c - 1].written) - 1;
+      box.low[c] = set.bounds.empty() ? box.low[c] - margin : 0;
+      box.high[c] = set.bounds.empty() ? box.high[c] + margin : set.bounds[c - 1] * set.stride[c - 1] - 1;
     }
     box.low[0] = 0, box.high[0] = (int64_t(1) << bit_width(box.high[0])) - 1;  // as many items as its bits can number
     return box;
@@ -119,7 +126,7 @@ class Replay {
   bool suits(Values& values) {
     bool all = bool(captured_);
     for (int input : captured_ ? inputs_ : std::vector<int>()) {
-      const Buffer &given = values[input].tensor, &own = captured_->inputs[input].tensor;
+      const Buffer &given = array_of(values[input]), &own = captured_->inputs[input].tensor;
       const int first = padding_.counts[input] >= 0;
       all = all && given.dtype == own.dtype &&
             std::equal(given.shape + first, given.shape + given.rank, own.shape + first, own.shape + own.rank);
@@ -136,9 +143,9 @@ class Replay {
     failed_ = catching(reason, [&] {
       const auto memory = std::make_shared<Pool>(device.kind);
       Captured made{{device.kind, memory->context(), lanes_.stream(kCapture), nullptr, memory},
-                    std::vector<Value>(program_.given_count())};
+                    std::vector<Value>(program_.value_count)};
       for (int input : inputs_) {
-        Buffer& own = made.inputs[input].tensor = jsparse_tensor(values[input].tensor);
+        Buffer& own = made.inputs[input].tensor = jsparse_tensor(array_of(values[input]));
         const int count = padding_.counts[input];
         if (count >= 0) own.shape[0] = capacities_[count].rows;
         if (count >= 0 || changes_[input] >= kMostChanges) own = allocated(made.device, own);
@@ -161,6 +168,11 @@ class Replay {
       live[input] = allocated(made.device, int32_layout({1}));
       made.device.upload(live[input].data, counts++, sizeof(int32_t));
     }
+    if (const int set = padding_.entry_set; live.count(set)) {
+      const SetSize& room = capacities_.at(set);
+      values[set].sites = std::make_shared<Sites>(Sites::padded(values[set].tensor, live[set], room.stride, room.box));
+      values[set].sites->bounds = room.bounds, values[set].tensor = {};
+    }
     for (const Step* step : padding_.head)
       if (step->action == Action::kSites)
         values.live[step->first_result] = live.at(padding_.counts[step->first_result]);
@@ -171,7 +183,8 @@ class Replay {
 
   // Such a tensor is copied before the wait. If an assumption fails, the ordinary run replaces it.
   bool is_counted_before(int value) {
-    return padding_.counts[value] < program_.given_count() && !(*captured_->values)[value].sites;
+    const int count = padding_.counts[value];
+    return (count < program_.given_count() || count == padding_.entry_set) && !(*captured_->values)[value].sites;
   }
 
   void copy_exit(const Device& device, Values& values, int value, const SetSizes& sizes) {
@@ -186,6 +199,7 @@ class Replay {
       bool grouped;
     };
     std::map<int, Batch> batches;
+    if (const int set = padding_.entry_set; sizes.count(set)) batches[set] = {values[set].sites->items};
     for (const Step* step : padding_.head) {
       if (step->action != Action::kSites && step->action != Action::kDerive) continue;
       const int value = step->first_result;
@@ -218,7 +232,7 @@ class Replay {
   const Padding& padding_;
   const Schedule& head_;
   Lanes& lanes_;
-  std::vector<int> inputs_;  // and weights, that the head reads
+  std::vector<int> inputs_;  // with the weights and entries, that the head reads
   SetSizes capacities_;
   std::vector<int> changes_;
   std::optional<Captured> captured_;

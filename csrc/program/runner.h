@@ -23,9 +23,12 @@ class Runner {
     values.check_inputs();
     const std::shared_ptr<Workspace> workspace = borrow(device);
     const int64_t most = as_gpu_ ? max_rows.load() : 0;
+    const bool leads = most && !padding_.lead.empty();
+    if (leads) Executor(program, lead_, device, workspace->lanes, values, &workspace->grids).run();
     const std::optional<SetSizes> inputs = most ? workspace->replay.input_sizes(values, most) : std::nullopt;
     const bool replayed = inputs && workspace->replay.run(device, values, *inputs);
-    Executor executor(program, replayed ? tail_ : whole_, device, workspace->lanes, values, &workspace->grids);
+    const Schedule& left = replayed ? tail_ : leads ? after_lead_ : whole_;
+    Executor executor(program, left, device, workspace->lanes, values, &workspace->grids);
     executor.run();
     if (inputs && !replayed) workspace->replay.grow(*inputs, executor.sizes, most);
     replays += replayed;
@@ -61,6 +64,15 @@ class Runner {
     return values;
   }
 
+  std::vector<int> needed_after_lead() const {
+    std::vector<int> values = outputs();
+    for (const Step* step : padding_.after_lead)
+      for (int value : step->reads()) values.push_back(value);
+    for (const Step* step : padding_.head)
+      for (int value : step->reads()) values.push_back(value);
+    return values;
+  }
+
   std::shared_ptr<Workspace> borrow(const Device& device) const {
     const std::lock_guard<std::mutex> lock(mutex_);
     const auto suits = [&](const auto& idle) { return idle->stream == device.stream; };
@@ -79,8 +91,10 @@ class Runner {
   const bool as_gpu_;
   const Padding padding_{program};
   const Schedule whole_{program, all_steps(), outputs(), as_gpu_};
-  const Schedule head_{program, padding_.head, padding_.exits, as_gpu_},
-      tail_{program, padding_.tail, outputs(), as_gpu_};
+  const Schedule lead_{program, padding_.lead, needed_after_lead(), as_gpu_};
+  const Schedule after_lead_{program, padding_.after_lead, outputs(), as_gpu_};
+  const Schedule head_{program, padding_.head, padding_.exits, as_gpu_};
+  const Schedule tail_{program, padding_.tail, outputs(), as_gpu_};
   mutable std::mutex mutex_;
   mutable std::list<std::unique_ptr<Workspace>> idle_;
 };

@@ -10,6 +10,7 @@ from helpers import assert_close, needs_direct_binding, numpy, var
 from networks import Lambda, cloud, leaves, network, scrambled, values_of
 
 import jsparse
+import jsparse.detection
 import jsparse.nn as spnn
 import jsparse.nn.functional as F
 from jsparse import SparseTensor
@@ -157,6 +158,33 @@ def test_sums_over_rows_run_after_the_graph(device):
     head = nn.Sequential(spnn.InstanceNorm(8), spnn.Conv3d(8, 8), spnn.GlobalPool())
     both = Both(scrambled(Lambda(lambda x, body, head: [head(body(x)), x * 2.0], encoder(), head), 0).eval())
     assert [both(*cloud(0, 300, items)) for items in (4, 3)] == [0, 1]
+
+
+def from_points(points, embed, body, last):
+    voxels = SparseTensor(embed(points), points, voxel_size=0.5, quantize=True)
+    y = body(voxels)
+    return [last(y, onto=voxels) + voxels, y, F.global_pool(voxels, "mean"), voxels]
+
+
+def from_a_grid(points, voxels, body):
+    return body(voxels(points) * np.float32([1, 2, 3])).dense()
+
+
+def test_a_graph_follows_voxelizing(device):
+    body = nn.Sequential(spnn.SparseResBlock(8, 8, 3), spnn.Conv3d(8, 16, 2, 2), spnn.SparseResBlock(16, 8, 3))
+    unet = Lambda(from_points, spnn.Linear(3, 8), body, spnn.Conv3d(8, 8, 2, 2, transposed=True))
+    encoder = nn.Sequential(spnn.SparseResBlock(3, 8, 3), spnn.Conv3d(8, 4, 3, 2))
+    detector = Lambda(from_a_grid, jsparse.detection.VoxelEncoder(0.5, (0, 0, 0), (4, 4, 4)), encoder)
+    points = np.random.default_rng(0).uniform(-1, 5, (900, 3)).astype(np.float32)
+    clouds = [points[:200], points[:150], points, points[::-1], points + 40, points + 41, points[:0], points[:50]]
+    for model, wanted in ((unet, [0, 1, 0, 1, 0, 1, 0, 1]), (detector, [0, 1, 0, 1, 0, 0, 0, 1])):
+        both, replayed = Both(scrambled(model, 0).eval()), []
+        for cloud_points in clouds:
+            before = replays(both.fast)
+            with jt.no_grad():
+                assert_identical(both.fast(var(cloud_points, "float32")), both.plain(var(cloud_points, "float32")))
+            replayed.append(replays(both.fast) - before)
+        assert replayed == wanted
 
 
 @pytest.mark.parametrize("widths", [(8, 16), (3, 5), (32, 96)])
