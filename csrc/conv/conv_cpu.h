@@ -72,8 +72,13 @@ class CpuConv {
     T* to = panel_of(tap, panel);
     const int first = panel * P::kWidth, width = lesser(P::kWidth, weights.outputs - first);
     const int64_t step = weights.output_step();
-    for (int input = 0; input < inputs_; ++input, to += P::kWidth) {
-      const T* from = static_cast<const T*>(weights.values.data) + weights.index(tap, input, first);
+    const int64_t input_step = weights.input_step();
+    const T* from = static_cast<const T*>(weights.values.data) + weights.index(tap, 0, first);
+    for (int input = 0; input < inputs_; ++input, to += P::kWidth, from += input_step) {
+      if (width == P::kWidth && step == 1) {
+        memcpy(to, from, P::kWidth * sizeof(T));
+        continue;
+      }
       for (int c = 0; c < width; ++c) to[c] = from[c * step];
       std::fill(to + width, to + P::kWidth, T(0));
     }

@@ -57,16 +57,17 @@ class NarrowConv {
   void pack(const Weights& weights, int tap, int panel) const {
     using Bits = std::conditional_t<kPerWord == 4, uint8_t, std::conditional_t<kPerWord == 2, uint16_t, uint32_t>>;
     const int first = panel * P::kWidth, width = lesser(P::kWidth, weights.outputs - first);
+    const W* corner = static_cast<const W*>(weights.values.data) + weights.index(tap, 0, first);
+    const int64_t input_step = weights.input_step(), output_step = weights.output_step();
     const auto add = [&](uint32_t* __restrict__ to, int input, int columns, int64_t step) {
-      const W* from = static_cast<const W*>(weights.values.data) + weights.index(tap, input, first);
+      const W* from = corner + input * input_step;
       for (int c = 0; c < columns; ++c)
         to[c] |= uint32_t(same_bits<Bits>(Operand(from[c * step]))) << input % kPerWord * 8 * sizeof(Operand);
     };
     std::fill_n(panel_of(tap, panel), depth_ * P::kWidth, 0);
     for (int input = 0; input < inputs_; ++input) {
       uint32_t* to = panel_of(tap, panel) + int64_t(input / kPerWord) * P::kWidth;
-      width == P::kWidth&& weights.output_step() == 1 ? add(to, input, P::kWidth, 1)
-                                                      : add(to, input, width, weights.output_step());
+      width == P::kWidth&& output_step == 1 ? add(to, input, P::kWidth, 1) : add(to, input, width, output_step);
     }
   }
 

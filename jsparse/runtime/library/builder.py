@@ -66,12 +66,13 @@ def _lay_out(work: Path, target: Target, jobs: Sequence[Job]) -> None:
     compiler = shlex.join(target.command).replace("$", "$$")
     lines = [
         "rule compile",
-        f"  command = {compiler} -I. $in -o $out && sync $out && mv $out ..",
+        f"  command = {compiler} $tuning -I. $in -o $out && sync $out && mv $out ..",
         "  description = $out",
     ]
     for number, job in enumerate(jobs):
         (work / f"{number}.cpp").write_text(job.source)
-        lines.append(f"build {job.file}: compile {number}.cpp")
+        tuning = dict(target.tuning).get(sources.family_of(job.file)[0], "")
+        lines += [f"build {job.file}: compile {number}.cpp", f"  tuning = {tuning}"]
     (work / "build.ninja").write_text("\n".join(lines) + "\n")
 
 

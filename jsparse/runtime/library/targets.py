@@ -31,15 +31,19 @@ _X86_LEVELS = {
     "avx512": f"{_AVX2} -mavx512f -mavx512vl -mavx512bw -mavx512dq -mavx512cd -mtune=skylake-avx512",
 }
 CPU_LEVELS = {"baseline": "", **(_X86_LEVELS if platform.machine() == "x86_64" else {})}
+# Under Intel's tuning GCC vectorizes loops at 256 bits, which suits rows of 32 bytes. These work on whole registers.
+_FULL_WIDTH = ("layers.norm", "layers.row_norm", "layers.pool", "geometry.fps", "linalg.svd")
+_TUNING = {"avx512": dict.fromkeys(_FULL_WIDTH, "-mtune=generic")}
 
 # Goes into every digest, so that a change of flags leaves no stale binary.
-ALL_FLAGS = repr((CPU_FLAGS, CUDA_FLAGS, _SHARED, _REGISTRY_FLAGS, _CUDA_SHARED, CPU_LEVELS))
+ALL_FLAGS = repr((CPU_FLAGS, CUDA_FLAGS, _SHARED, _REGISTRY_FLAGS, _CUDA_SHARED, CPU_LEVELS, _TUNING))
 
 
 class Target(NamedTuple):
     name: str  # of its folder
     command: tuple[str, ...]  # the compiler and its flags
     compilers: str  # their versions
+    tuning: tuple[tuple[str, str], ...] = ()  # more flags for some families
 
 
 @cache
@@ -63,7 +67,8 @@ def cpu_name(level: str) -> str:
 
 def cpu_target(level: str) -> Target:
     path, version = _host_compiler()
-    return Target(cpu_name(level), (path, *f"{CPU_FLAGS} {CPU_LEVELS[level]} -fopenmp {_SHARED}".split()), version)
+    command = path, *f"{CPU_FLAGS} {CPU_LEVELS[level]} -fopenmp {_SHARED}".split()
+    return Target(cpu_name(level), command, version, tuple(_TUNING.get(level, {}).items()))
 
 
 @cache
