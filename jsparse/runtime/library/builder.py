@@ -71,7 +71,7 @@ def _lay_out(work: Path, target: Target, jobs: Sequence[Job]) -> None:
     ]
     for number, job in enumerate(jobs):
         (work / f"{number}.cpp").write_text(job.source)
-        tuning = dict(target.tuning).get(sources.family_of(job.file)[0], "")
+        tuning = dict(target.tuning).get(job.file.partition("-")[0], "")
         lines += [f"build {job.file}: compile {number}.cpp", f"  tuning = {tuning}"]
     (work / "build.ninja").write_text("\n".join(lines) + "\n")
 
