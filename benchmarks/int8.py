@@ -3,7 +3,7 @@
 It runs the compiled U-Net with `max_rows` and its maps rebuilt, and chains of layers of kernel 3, whose map and ends
 are taken off by subtracting a shorter chain. JSPARSE_CPU_LEVEL=avx2 rules out VNNI and the bfloat16 instructions.
 
-JSPARSE_DATA=DIR python benchmarks/int8.py [WORKLOAD ...] [--peer-python PATH]
+JSPARSE_DATA=DIR python benchmarks/int8.py [WORKLOAD ...]
 """
 
 from __future__ import annotations
@@ -13,7 +13,6 @@ import statistics
 from collections.abc import Callable
 
 import numpy as np
-import torch_peer
 from compiled import seconds
 from measure import fetch, fresh_tensors
 from whole_networks import MAX_ROWS, Segmenter, calibrated, values_of
@@ -69,8 +68,6 @@ def main() -> None:
     parser.add_argument("workloads", nargs="*", default=["sweep"], help="default: sweep")
     parser.add_argument("--channels", nargs="*", type=int, default=[64, 128, 256], help="default %(default)s")
     parser.add_argument("--rounds", type=int, default=9, help="default %(default)s")
-    parser.set_defaults(device="cuda")
-    torch_peer.add_arguments(parser)
     args = parser.parse_args()
     jt.flags.use_cuda = int(jt.has_cuda)
     jt.set_global_seed(0)
@@ -83,10 +80,6 @@ def main() -> None:
                 name: ((ms - short[name][0]) / (LONG_CHAIN - SHORT_CHAIN), error) for name, (ms, error) in long.items()
             }
             report(f"{workload}, a layer of {channels}", each)
-        if jt.has_cuda:
-            times = torch_peer.times("int8_peer.py", [workload, *map(str, args.channels)], args)
-            for channels, ms in zip(args.channels, times):
-                print(f"{workload}, spconv's layer of {channels}: int8 {ms:.3f} ms", flush=True)
 
 
 if __name__ == "__main__":
