@@ -52,6 +52,6 @@ if __name__ == "__main__":
     for card in CARDS:
         names = list(units.values() if card == WHOLE_CARD else map(units.get, ON_TENSOR_CORES))
         jobs = [sources.unit_job(name, ENCODING) for name in names]
-        folder = builder.build(targets.cuda_target([card]), jobs, parallel=1)
+        folder = builder.build(targets.cuda_target([card]), jobs)
         for name in names:
             print(f"{name}: {check(folder / name, card)}", flush=True)
