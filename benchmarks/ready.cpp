@@ -9,6 +9,7 @@
 #include <iostream>
 #include <iterator>
 #include <string>
+#include <vector>
 
 #include "jsparse.h"
 
@@ -45,8 +46,10 @@ int main(int, char** argv) {
   check(jsparse_load_program(argv[3], device, &model));
   const jsparse_value inputs[] = {uploaded(contents(argv[4]), JSPARSE_FLOAT32, device),
                                   uploaded(contents(argv[5]), JSPARSE_INT32, device)};
-  jsparse_value output;
-  check(jsparse_execute(model, inputs, 2, &output, 1, nullptr));
+  std::vector<jsparse_value> outputs;
+  while (jsparse_program_port(model, JSPARSE_OUTPUT, outputs.size())) outputs.emplace_back();
+  check(jsparse_execute(model, inputs, 2, outputs.data(), outputs.size(), nullptr));
+  const jsparse_value& output = outputs[0];
   std::string result(output.tensor.shape[0] * output.tensor.shape[1] * sizeof(float), 0);
   check(jsparse_read_value(&output, device, result.data(), nullptr));
   std::cout << std::fixed << context << ' ' << now() << '\n';
