@@ -30,8 +30,8 @@ import jsparse
 import jsparse.nn.functional as F
 from jsparse import SparseTensor, optim
 from jsparse.backbones import SparseResUNet42
-from jsparse.runtime import cards, graph
-from jsparse.runtime.library import builder, kernels, registry, targets
+from jsparse.runtime import graph
+from jsparse.runtime.library import builder, kernels, registry
 from jsparse.runtime.toolchain import CSRC
 import jittor as jt
 from jittor import nn
@@ -93,8 +93,7 @@ def ready(path: Path, arrays: tuple[np.ndarray, ...]) -> str:
         subprocess.run(["g++", "-O1", f"-I{CSRC / 'include'}", source, *linking, "-o", program], check=True)
     for array, file in zip(arrays, inputs):
         array.tofile(file)
-    cpu_level = registry.load().cpu_levels[0]
-    target = targets.cuda_target(cards.driver().capabilities) if device else targets.cpu_target(cpu_level)
+    target = kernels.suitable_targets(device)[0]
     command, start = [program, device, builder.cache_folder(target), path, *inputs], time.monotonic()
     context, end = map(float, subprocess.check_output(list(map(str, command))).split())
     return f"A new C++ process has its first result in {end - start - context:.2f} s, and {context:.2f} for the context"

@@ -34,7 +34,7 @@ def transformed(mesh: PointCloud, matrix: np.ndarray) -> PointCloud:
     """With positions `xyz @ matrix`. Normals follow, and a mirror doesn't turn the faces inside out."""
     assert mesh.faces is not None
     normals = mesh.normals
-    if normals is not None:  # einsum keeps clear of BLAS, whose threads would compete in every loader worker
+    if normals is not None:
         normals = np.einsum("ni,ji->nj", normals, np.linalg.inv(matrix))
         normals /= np.maximum(np.linalg.norm(normals, axis=1, keepdims=True), 1e-30)
     faces = mesh.faces[:, ::-1] if np.linalg.det(matrix) < 0 else mesh.faces

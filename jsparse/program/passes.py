@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
+from jsparse.nn.functional.dense import tap_permutation
 from jsparse.ops.field_records import Activation
 from jsparse.ops.records import Combination
 from jsparse.program.layout import channels_stay_last
@@ -105,14 +105,13 @@ def _as_stored(weight: Value, makers: Mapping[Value, Step]) -> tuple[Value, bool
             return None
         chain.append(step)
         weight = step.args["x"][0].final
-    made, view, axes = chain[0].results[0].shape, chain[2].results[0].shape, chain[1].args["axes"]
-    if len(view) not in (5, 6) or Shape(view) != (1, *weight.shape) or not all(type(size) is int for size in view):
+    if len(weight.shape) not in (4, 5) or not all(type(size) is int for size in weight.shape):
         return None
-    volume = math.prod(view[3:])
-    taps = list(range(3, len(view)))[:: -1 if volume % 2 else 1]
-    for outputs_first, order, sizes in ((True, [2, 0, 1], view[2:0:-1]), (False, [1, 0, 2], view[1:3])):
-        if axes == taps + order and Shape(made) == (volume, *sizes):
-            return weight, outputs_first
+    shaping, permuting, viewing = chain
+    found = Shape(viewing.results[0].shape), tuple(permuting.args["axes"]), Shape(shaping.results[0].shape)
+    for transposed in (False, True):
+        if found == tap_permutation(weight.shape, 1, transposed):
+            return weight, not transposed
     return None
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from jsparse import backends
@@ -70,15 +71,20 @@ class DenseWindow(NamedTuple):
         return Wiring(window_map(x.items, read, windows, self.stride, taps), transposed), size
 
 
-def tap_weights(weight: jt.Var, groups: int, transposed: bool) -> jt.Var:
-    """`[K, Cin / groups, Cout]` from `[Cout, Cin / groups, ...]`, or if `transposed` `[Cin, Cout / groups, ...]`."""
-    first, second, *kernel = weight.shape
+def tap_permutation(stored: Sequence[int], groups: int, transposed: bool) -> tuple[Axes, Axes, Axes]:
+    """The view, axes and shape with which `tap_weights` permutes a weight of the `stored` shape."""
+    first, second, *kernel = stored
     volume = math.prod(kernel)
     taps = range(3, 3 + len(kernel))[:: -1 if volume % 2 else 1]  # the order of `Taps`
     view = groups, first // groups, second, *kernel
     if transposed:
-        return permute(weight, view, (*taps, 1, 0, 2), (volume, first // groups, groups * second))
-    return permute(weight, view, (*taps, 2, 0, 1), (volume, second, first))
+        return view, (*taps, 1, 0, 2), (volume, first // groups, groups * second)
+    return view, (*taps, 2, 0, 1), (volume, second, first)
+
+
+def tap_weights(weight: jt.Var, groups: int, transposed: bool) -> jt.Var:
+    """`[K, Cin / groups, Cout]` from `[Cout, Cin / groups, ...]`, or if `transposed` `[Cin, Cout / groups, ...]`."""
+    return permute(weight, *tap_permutation(weight.shape, groups, transposed))
 
 
 def dense_pool(x: Cells, window: DenseWindow, mean: bool) -> Cells:

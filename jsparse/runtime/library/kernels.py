@@ -23,7 +23,7 @@ _searched: set[tuple[registry.Registry, int]] = set()  # the devices whose folde
 _thread = threading.local()
 
 
-def _targets(device: int) -> list[targets.Target]:
+def suitable_targets(device: int) -> list[targets.Target]:
     """Those that can run here, the best first."""
     if device == targets.CUDA:
         return [targets.cuda_target(cards.driver().capabilities)]
@@ -52,7 +52,7 @@ def provide(
     First the registry is told where to look. Then the file is built, anew if it is there but damaged. Cores that would
     stand idle build its companions, and if there are more still, they are left to `before_training`.
     """
-    suitable = _targets(device)
+    suitable = suitable_targets(device)
     folders = [registry.SHIPPED / target.name for target in suitable] + list(map(builder.cache_folder, suitable))
     if (library, device) not in _searched:
         for folder in folders:
