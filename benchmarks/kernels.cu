@@ -1,5 +1,5 @@
 // Checks and times the GPU convolution kernels in every shape that the library can choose, without Jittor.
-// This is where the rules in csrc/conv/conv.cuh and weight_grad.cuh come from.
+// This is where the rules in csrc/conv/choose_conv.cuh and weight_grad.cuh come from.
 //
 //   nvcc -O3 -std=c++17 --extended-lambda -gencode=arch=compute_90a,code=sm_90a -DJSPARSE_SM=90 \
 //        -DFEATURE=__half -Icsrc benchmarks/kernels.cu -o kernels
@@ -122,6 +122,8 @@ void time_forward(const Scene& scene, int inputs, int outputs, const T* x, const
   measure("forward", [&] { conv<false, false, T>(ctx, scene.tiles, {x, n}, weights, {}, y); });
   shape("d32", DirectConv<M, 32>{});
   shape("d64", DirectConv<M, 64>{});
+  if (packed_layout<T>(weights).groups == 1)
+    shape("d32a2", DirectConv<M, 32, 2>{}), shape("d32a3", DirectConv<M, 32, 3>{});
 #if JSPARSE_SM >= 90
   shape("h32", HopperConv<T, 32, 3, 3, 4>{});
   shape("h64", HopperConv<T, 64, 4, 2, 4>{});
@@ -133,11 +135,10 @@ void time_forward(const Scene& scene, int inputs, int outputs, const T* x, const
   shape("h192", HopperConv<T, 192, 5, 1, 4>{});
   shape("h256", HopperConv<T, 256, 4, 1, 4>{});
 #elif JSPARSE_SM >= 80
-  shape("s32", StagedConv<M, 32, 4, 1, 1, 4, 4>{});
-  shape("s64", StagedConv<M, 64, 4, 1, 2, 2, 4>{});
-  shape("s96", StagedConv<M, 96, 4, 1, 1, 3, 3>{});
-  shape("s128w4", StagedConv<M, 128, 2, 2, 1, 3, 2>{});
-  shape("s128", StagedConv<M, 128, 4, 2, 2, 3, 2>{});
+  shape("s32", StagedConv<M, 32, 1, 1, 4, 4>{});
+  shape("s64", StagedConv<M, 64, 1, 2, 2, 4>{});
+  shape("s96", StagedConv<M, 96, 1, 1, 3, 3>{});
+  shape("s128", StagedConv<M, 128, 2, 2, 3, 2>{});
 #endif
 }
 

@@ -28,7 +28,7 @@ struct Weights {
     return tap_start(flipped ? taps - 1 - tap : tap) + input * input_step() + output * output_step();
   }
 
-  // An odd number of taps runs along the window's first axis fastest, and an even number along its last.
+  // A dense weight has its last axis fastest, which sites/tap_order.h does only for an even number of taps.
   JS_INLINE int64_t tap_start(int tap) const {
     if (!is_dense()) return int64_t(tap) * inputs * outputs;
     if (taps % 2 == 0) return tap;

@@ -7,6 +7,7 @@
 #pragma once
 
 #include "conv/conv_job.cuh"
+#include "conv/packed.h"
 
 namespace jsparse {
 
@@ -20,7 +21,22 @@ JS_DEVICE uint4 load_once(const void* from, bool exists) {
   return value;
 }
 
-template <class M, int N, class Job>
+// Adds the products of a lane's chunks of four rows, eight apart, and of a column from each block of eight.
+template <class M, int Blocks, int Words>
+JS_DEVICE void multiply_chunks(typename M::Acc (&sums)[2][Blocks][4], const typename M::Word (&rows)[4][Words],
+                               const typename M::Word (&columns)[Blocks][Words]) {
+  JS_UNROLL
+  for (int w = 0; w < Words; w += 2) {
+    typename M::Word a[2][4], b[Blocks][2];
+    JS_UNROLL
+    for (int i = 0; i < 8; ++i) a[i / 4][i % 4] = M::prepare(rows[i / 4 * 2 + i % 2][w + i % 4 / 2]);
+    JS_UNROLL
+    for (int i = 0; i < 2 * Blocks; ++i) b[i / 2][i % 2] = columns[i / 2][w + i % 2];
+    M::run(sums, a, b);
+  }
+}
+
+template <class M, int N, int Ahead, class Job>
 __global__ void __launch_bounds__(kTileRows) conv_direct_kernel(const __grid_constant__ Job job) {
   using T = typename M::T;
   using Word = typename M::Word;
@@ -44,47 +60,56 @@ __global__ void __launch_bounds__(kTileRows) conv_direct_kernel(const __grid_con
     unsigned todo = __ballot_sync(kAllLanes, first + lane_id() < live && (mine.quarters() >> quarter & 1));
     if (!todo) continue;
 
-    // Row numbers are fetched one tap ahead of the features, and features one group ahead of the products.
-    int upcoming = tiles.source(tile, first + __ffs(todo) - 1, threadIdx.x), sources[4], group = job.groups;
-    const uint4* next_weights = nullptr;
-    uint4 next[4];
-    const auto fetch = [&] {
-      if (group == job.groups) {
+    // Each of `Ahead` slots has the operands of one group under way, and the row numbers of its next tap. The slots
+    // take the taps in turn, so the first that stays empty ends the loop. A lone slot walks each tap's groups too.
+    int upcoming[Ahead], sources[4], group = job.groups;
+    unsigned unnumbered = todo;  // the taps whose row numbers aren't fetched yet
+    const uint4* weights = nullptr;
+    uint4 row_chunks[Ahead][4], column_chunks[Ahead][N / 8];
+    const auto fetch_numbers = [&](int slot) {
+      if (unnumbered) upcoming[slot] = tiles.source(tile, first + __ffs(unnumbered) - 1, threadIdx.x);
+      unnumbered &= unnumbered - 1;
+    };
+    const auto fetch_weights = [&](int slot) {
+      JS_UNROLL
+      for (int n = 0; n < N / 8; ++n) column_chunks[slot][n] = weights[n * 32];
+    };
+    const auto fetch = [&](int slot) {
+      if (Ahead > 1 || group == job.groups) {
         if (!todo) return false;
         const int tap = __shfl_sync(kAllLanes, mine.tap(), __ffs(todo) - 1);
-        next_weights = job.weights_of(tap, first_column) + g * 4 + (t ^ g / 2);
+        weights = job.weights_of(tap, first_column) + g * 4 + PackedLayout::swizzled(g, t);
         JS_UNROLL
-        for (int r = 0; r < 4; ++r) sources[r] = __shfl_sync(kAllLanes, upcoming, g + 8 * r);
+        for (int r = 0; r < 4; ++r) sources[r] = __shfl_sync(kAllLanes, upcoming[slot], g + 8 * r);
         todo &= todo - 1;
-        if (todo) upcoming = tiles.source(tile, first + __ffs(todo) - 1, threadIdx.x);
+        fetch_numbers(slot);
         group = 0;
       } else {
-        next_weights += job.group_stride();
+        weights += job.group_stride();
       }
-      const int c = (group++ * 4 + t) * V;
-      const auto column = job.column(c);
+      const auto column = job.column((group++ * 4 + t) * V);
       JS_UNROLL
-      for (int r = 0; r < 4; ++r) next[r] = load_once(column.at(sources[r]), column.has(sources[r]));
+      for (int r = 0; r < 4; ++r) row_chunks[slot][r] = load_once(column.at(sources[r]), column.has(sources[r]));
+      if (Ahead > 1) fetch_weights(slot);
       return true;
     };
 
-    for (bool more = fetch(); more;) {
-      Word rows[4][kWords], columns[N / 8][kWords];
-      memcpy(rows, next, sizeof(rows));
+    bool full[Ahead];
+    JS_UNROLL
+    for (int slot = 0; slot < Ahead; ++slot) fetch_numbers(slot);
+    JS_UNROLL
+    for (int slot = 0; slot < Ahead; ++slot) full[slot] = fetch(slot);
+    while (full[0]) {
       JS_UNROLL
-      for (int n = 0; n < N / 8; ++n) {
-        const uint4 chunk = next_weights[n * 32];
-        memcpy(columns[n], &chunk, 16);
-      }
-      more = fetch();
-      JS_UNROLL
-      for (int w = 0; w < kWords; w += 2) {
-        Word a[2][4], b[N / 8][2];
-        JS_UNROLL
-        for (int i = 0; i < 8; ++i) a[i / 4][i % 4] = M::prepare(rows[i / 4 * 2 + i % 2][w + i % 4 / 2]);
-        JS_UNROLL
-        for (int i = 0; i < N / 4; ++i) b[i / 2][i % 2] = columns[i / 2][w + i % 2];
-        M::run(sums, a, b);
+      for (int slot = 0; slot < Ahead; ++slot) {
+        if (!full[slot]) break;
+        // A lone slot is copied and refilled before the products. To save registers, its weights come only now.
+        if (Ahead == 1) fetch_weights(slot);
+        Word rows[4][kWords], columns[N / 8][kWords];
+        memcpy(rows, row_chunks[slot], sizeof(rows)), memcpy(columns, column_chunks[slot], sizeof(columns));
+        if (Ahead == 1) full[slot] = fetch(slot);
+        multiply_chunks<M>(sums, rows, columns);
+        if (Ahead > 1) full[slot] = fetch(slot);
       }
     }
   }
@@ -92,13 +117,15 @@ __global__ void __launch_bounds__(kTileRows) conv_direct_kernel(const __grid_con
   job.store_rows(sums[1], targets[1], first_column, job.factors(first_column));
 }
 
-template <class M, int N>
+// It loads `Ahead` groups before their products. More than one needs rows of a single group.
+template <class M, int N, int Ahead = 1>
 struct DirectConv {
   static constexpr int kWidth = N;
 
   template <class Job>
   static void run(Context& ctx, const Job& job) {
-    launch<conv_direct_kernel<M, N, Job>>(ctx, {dim3(job.parts), kTileRows}, job);
+    if (Ahead > 1 && job.groups > 1) throw std::logic_error("this kernel takes rows of one group");
+    launch<conv_direct_kernel<M, N, Ahead, Job>>(ctx, {dim3(job.parts), kTileRows}, job);
   }
 };
 

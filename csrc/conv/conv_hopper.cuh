@@ -1,7 +1,8 @@
 // Convolution on sm_90a: a block computes tiles of 128 rows by N channels, one after another.
 //
 // Producer warps gather 128 bytes of each row into a stage, and bring the matching weights with bulk copies. Two
-// consumer warpgroups multiply 64 rows each, and each skips the taps that its rows lack.
+// consumer warpgroups multiply 64 rows each, and each skips the taps that its rows lack. No feature passes through
+// a register, so TF32 truncates them, where the other kernels round.
 #pragma once
 
 #include "conv/conv_job.cuh"
@@ -33,8 +34,8 @@ template <class T_, int N, int Stages, int Resident, int Producers>
 struct HopperConv {
   using T = T_;
   static constexpr int kWidth = N, kResident = Resident, kProducers = Producers, kThreads = 32 * (8 + Producers);
-  static constexpr int kRowBytes = kTileRows * 128, kGroupBytes = N * 64;
-  using Ring = Pipeline<Stages, kRowBytes + 2 * kGroupBytes>;
+  static constexpr int kRowBytes = kTileRows * 128, kWeightBytes = N * 64;  // of one group
+  using Ring = Pipeline<Stages, kRowBytes + 2 * kWeightBytes>;
 
   // With no second block to hide its waits, each consumer warp copies the epilogue's factors ahead, to a place of its
   // own.
@@ -77,8 +78,8 @@ struct HopperConv {
           const uint32_t stage = ring.acquire();
           if (warp < 2 && elected()) {
             const bool exists = group + warp < job.groups;
-            ring.expect_bulk(exists ? kGroupBytes : 0);
-            if (exists) ring.copy_bulk(stage + kRowBytes + warp * kGroupBytes, weights, kGroupBytes);
+            ring.expect_bulk(exists ? kWeightBytes : 0);
+            if (exists) ring.copy_bulk(stage + kRowBytes + warp * kWeightBytes, weights, kWeightBytes);
           }
           const auto column = job.column((group * 4 + chunk) * kPerChunk<T>);
           if (group + chunk / 4 < job.groups) {
@@ -133,7 +134,7 @@ struct HopperConv {
             wgmma_batch(sums, [&] {
               JS_UNROLL
               for (int i = 0; i < count; ++i)
-                wgmma<T, false>(sums, a + 2 * i, b + i / 2 * (kGroupBytes / 16) + i % 2 * 2);
+                wgmma<T, false>(sums, a + 2 * i, b + i / 2 * (kWeightBytes / 16) + i % 2 * 2);
             });
           };
           group + 1 < job.groups ? multiply(4) : multiply(2);

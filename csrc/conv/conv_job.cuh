@@ -9,7 +9,7 @@
 #include "conv/rows.cuh"
 #include "conv/tiles.cuh"
 #include "core/mma.cuh"
-#include "core/pipeline.cuh"
+#include "core/shared_memory.cuh"
 
 namespace jsparse {
 

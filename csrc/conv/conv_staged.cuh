@@ -1,10 +1,12 @@
 // Convolution on the sm_80 tier, through shared memory: one block computes a tile of 128 rows by N channels.
 //
-// A stage has some groups of 64 bytes of one tap: for each, the tile's rows and then the block's columns of weights,
-// both with the swizzle of conv/packed.h. Quarters of the tile that lack the tap are neither copied nor multiplied.
+// A stage has some groups of 64 bytes of one tap. Each is a slab of the tile's rows and then the block's columns of
+// weights, both with the swizzle of conv/packed.h. Quarters of the tile that lack the tap are neither copied nor
+// multiplied.
 #pragma once
 
 #include "conv/conv_job.cuh"
+#include "conv/packed.h"
 #include "core/stages.cuh"
 
 namespace jsparse {
@@ -16,15 +18,14 @@ __global__ void __launch_bounds__(Shape::kThreads, Shape::kResident)
   Shape::compute(job);
 }
 
-// The warps cut the tile into RowWarps by ColumnWarps parts. `Resident` blocks have registers on a multiprocessor.
-template <class M, int N, int RowWarps, int ColumnWarps, int Groups, int Stages, int Resident>
+// Each quarter of the tile has `ColumnWarps` warps. `Resident` blocks have registers on a multiprocessor.
+template <class M, int N, int ColumnWarps, int Groups, int Stages, int Resident>
 struct StagedConv {
   using T = typename M::T;
-  static constexpr int kWidth = N, kResident = Resident, kThreads = 32 * RowWarps * ColumnWarps;
-  static constexpr int kFragments = 8 / RowWarps, kColumns = N / ColumnWarps;
-  static constexpr int kRowBytes = kTileRows * 64, kGroupBytes = kRowBytes + N * 64, kStageBytes = Groups * kGroupBytes;
-  static_assert(Stages * kStageBytes <= kTierSharedBytes && kColumns % 32 == 0 && (RowWarps == 2 || RowWarps == 4) &&
-                N * 4 % kThreads == 0);
+  static constexpr int kWidth = N, kResident = Resident, kThreads = kTileRows * ColumnWarps;
+  static constexpr int kFragments = 2, kColumns = N / ColumnWarps;
+  static constexpr int kRowBytes = kTileRows * 64, kSlabBytes = kRowBytes + N * 64, kStageBytes = Groups * kSlabBytes;
+  static_assert(Stages * kStageBytes <= kTierSharedBytes && kColumns % 32 == 0 && N * 4 % kThreads == 0);
   using Sums = typename M::Acc[kFragments][1][kColumns / 8][4];
 
   template <class Job>
@@ -32,7 +33,7 @@ struct StagedConv {
     launch<conv_staged_kernel<StagedConv, Job>>(ctx, {dim3(job.parts), kThreads, Stages * kStageBytes}, job);
   }
 
-  static JS_DEVICE uint32_t place(int row, int chunk) { return row * 64 + (chunk ^ row / 2 % 4) * 16; }
+  static JS_DEVICE uint32_t place(int row, int chunk) { return row * 64 + PackedLayout::swizzled(row, chunk) * 16; }
 
   // Walks the tile's taps and their groups. Four threads copy a row, whose number they fetched a tap ahead.
   class Loader {
@@ -44,23 +45,21 @@ struct StagedConv {
       if (!group_) step_ = next_step_, memcpy(sources_, next_, sizeof(next_)), ++tap_, fetch();
       JS_UNROLL
       for (int i = 0; i < Groups; ++i)
-        if (!i || group_ + i < job_.groups) copy_group(stage + i * kGroupBytes, group_ + i);
+        if (!i || group_ + i < job_.groups) copy_group(stage + i * kSlabBytes, group_ + i);
       group_ = group_ + Groups < job_.groups ? group_ + Groups : 0;
       return step_.quarters();
     }
 
    private:
-    static constexpr int kRowsAtOnce = kThreads / 4, kRows = ceil_div(kTileRows, kRowsAtOnce);
+    static constexpr int kRowsAtOnce = kThreads / 4, kRows = kTileRows / kRowsAtOnce;
 
     static JS_DEVICE int position(int i) { return threadIdx.x / 4 + i * kRowsAtOnce; }
-    static JS_DEVICE bool exists(int i) { return (i + 1) * kRowsAtOnce <= kTileRows || position(i) < kTileRows; }
 
     JS_DEVICE void fetch() {
       if (tap_ >= job_.tiles.taps) return;
       next_step_ = job_.tiles.step(tile_, tap_);
       JS_UNROLL
-      for (int i = 0; i < kRows; ++i)
-        if (exists(i)) next_[i] = job_.tiles.source(tile_, tap_, position(i));
+      for (int i = 0; i < kRows; ++i) next_[i] = job_.tiles.source(tile_, tap_, position(i));
     }
 
     JS_DEVICE void copy_group(uint32_t to, int group) const {
@@ -68,7 +67,7 @@ struct StagedConv {
       const auto column = job_.column(c);
       JS_UNROLL
       for (int i = 0; i < kRows; ++i)
-        if (exists(i) && step_.quarters() >> position(i) / 32 & 1)
+        if (step_.quarters() >> position(i) / 32 & 1)
           copy_or_zero(to + place(position(0), chunk) + i * kRowsAtOnce * 64, column.at(sources_[i]),
                        column.has(sources_[i]));
       const uint4* weights = weights_ + (int64_t(step_.tap()) * job_.groups + group) * job_.group_stride();
@@ -85,8 +84,8 @@ struct StagedConv {
   };
 
   // Adds one group's products. `rows` and `columns` are the addresses that this lane gives for the group's first 32
-  // bytes, and those of the other 32 differ in that one bit. `used` is the step's quarters, from the warp's first.
-  static JS_DEVICE void multiply(Sums& sums, uint32_t rows, uint32_t columns, int used) {
+  // bytes, and those of the other 32 differ in that one bit.
+  static JS_DEVICE void multiply(Sums& sums, uint32_t rows, uint32_t columns) {
     uint32_t a[2][kFragments][1][4], b[2][kColumns / 8][2];
     JS_UNROLL
     for (int half = 0; half < 2; ++half) {
@@ -101,14 +100,12 @@ struct StagedConv {
         load_matrices<false>((columns ^ 32 * half) + n * 8 * 64, b[half][n][0], b[half][n][1], b[half][n + 1][0],
                              b[half][n + 1][1]);
       JS_UNROLL
-      for (int m = 0; m < kFragments; ++m)
-        if (RowWarps == 4 || used >> m / 2 & 1) M::run(sums[m], a[half][m], b[half]);
+      for (int m = 0; m < kFragments; ++m) M::run(sums[m], a[half][m], b[half]);
     }
   }
 
   template <class Job>
   static JS_DEVICE void compute(const Job& job) {
-    constexpr int kMine = RowWarps == 2 ? 0b11 : 0b1;  // the quarters of a warp's fragments, from its first
     const int tile = job.tile(blockIdx.x), warp = __shfl_sync(kAllLanes, threadIdx.x / 32, 0), lane = lane_id();
     const int first_row = warp / ColumnWarps * 16 * kFragments, first_column = warp % ColumnWarps * kColumns;
     const int block_column = job.column_block(blockIdx.x) * N;
@@ -130,10 +127,10 @@ struct StagedConv {
     for_each_stage<Stages, kStageBytes>(
         live * ceil_div(job.groups, Groups), [&](uint32_t stage) { queue |= loader.copy(stage) << 4 * queued++; },
         [&](uint32_t stage) {
-          const int used = queue >> first_row / 32 & kMine;
+          const bool used = queue >> first_row / 32 & 1;
           JS_UNROLL
-          for (int i = 0; i < Groups; ++i, stage += kGroupBytes)
-            if (used && (!i || group + i < job.groups)) multiply(sums, stage + rows, stage + columns, used);
+          for (int i = 0; i < Groups; ++i, stage += kSlabBytes)
+            if (used && (!i || group + i < job.groups)) multiply(sums, stage + rows, stage + columns);
           queue >>= 4, --queued, group = group + Groups < job.groups ? group + Groups : 0;
         });
     const int column = block_column + first_column;

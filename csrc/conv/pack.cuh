@@ -39,15 +39,14 @@ struct PackJob {
     Pack<T, V> chunk;
     JS_UNROLL
     for (int e = 0; e < V; ++e) chunk.at[e] = T(M::kTf32 ? A(__uint_as_float(round_to_tf32(values[e]))) : values[e]);
-    const int64_t place = tap * chunks_per_tap() + (group * columns + column) * 4 + (i % 4 ^ column / 2 % 4);
+    const int64_t place =
+        tap * layout.chunks_per_tap() + (group * columns + column) * 4 + layout.swizzled(column, i % 4);
     store<V>(reinterpret_cast<T*>(packed + layout.affine_bytes) + place * V, chunk);
     if (tap == 0 && i == 0) *layout.counter(packed) = 0;
     A* scales = reinterpret_cast<A*>(packed);
     if (tap == 0 && i < columns && affine.is_affine())
       affine.of_channel(lesser<int>(i, weights.outputs - 1), scales[i], scales[columns + i]);
   }
-
-  JS_INLINE int64_t chunks_per_tap() const { return int64_t(layout.groups) * layout.columns * 4; }
 };
 
 template <class T>
@@ -64,7 +63,7 @@ PackJob<M> pack_job(const Weights& weights, const ChannelAffine& affine, char* p
 template <class M>
 char* pack_weights(Context& ctx, const Weights& weights, const ChannelAffine& affine) {
   const PackJob<M> job = pack_job<M>(weights, affine, ctx.scratch<char>(packed_layout<typename M::T>(weights).bytes()));
-  for_each(ctx, job.weights.taps, job.chunks_per_tap(), JS_LAMBDA(int tap, int64_t i) { job.pack(tap, i); });
+  for_each(ctx, job.weights.taps, job.layout.chunks_per_tap(), JS_LAMBDA(int tap, int64_t i) { job.pack(tap, i); });
   return job.packed;
 }
 
@@ -77,8 +76,8 @@ void pack_weights(Context& ctx, const Array<PackJob<M>, kLayersPerLaunch>& jobs,
   for_each(
       ctx, chunks, JS_LAMBDA(int layer, int64_t i) {
         const PackJob<M>& job = jobs[layer];
-        const int tap = divide(i, job.chunks_per_tap());
-        job.pack(tap, i - tap * job.chunks_per_tap());
+        const int tap = divide(i, job.layout.chunks_per_tap());
+        job.pack(tap, i - tap * job.layout.chunks_per_tap());
       });
 }
 

@@ -27,7 +27,11 @@ struct PackedLayout {
         columns(round_up(outputs, kColumnStep)),
         affine_bytes(2 * columns * greater<int>(value_bytes, sizeof(float))) {}
 
-  JS_INLINE int64_t chunks() const { return int64_t(taps) * groups * columns * 4; }
+  // Where a chunk lies among the four of its column, or of its row of features.
+  static JS_INLINE int swizzled(int column, int chunk) { return chunk ^ column / 2 % 4; }
+
+  JS_INLINE int64_t chunks_per_tap() const { return int64_t(groups) * columns * 4; }
+  JS_INLINE int64_t chunks() const { return taps * chunks_per_tap(); }
   JS_INLINE int64_t bytes() const { return affine_bytes + 16 * chunks() + kWidestBlock * kGroupBytes + kCounterBytes; }
   JS_INLINE uint32_t* counter(char* packed) const {
     return reinterpret_cast<uint32_t*>(packed + bytes() - kCounterBytes);

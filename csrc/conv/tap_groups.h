@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "core/base.h"
+#include "sites/tap_order.h"
 
 namespace jsparse {
 
@@ -17,24 +18,23 @@ inline int group_bits(int64_t taps) {
   return lesser<int64_t>(taps, kThreePasses);
 }
 
-// For each tap of a window of this `size`, a bit for each group that it is in. An odd number of taps runs x fastest,
-// and an even number z fastest.
+// For each tap of a window of this `size`, a bit for each group that it is in.
 template <class Sizes>
 std::vector<int32_t> tap_groups(const Sizes& size, int axes) {
   constexpr int kFewTaps = 18;
-  // The greatest name gets the top bit. A plane's is {1, axis, distance, offset}, and a direction's
-  // {0, axes off the centre, signs...}.
+  // The greatest name gets the top bit. A plane's is {1, turn, distance, offset}, and a direction's
+  // {0, axes off the centre, signs...}. The axes take their turns fastest first.
   using Name = std::vector<int>;
   std::map<Name, std::vector<int>> members;
   int taps = 1;
   for (int axis = 0; axis < axes; ++axis) taps *= size[axis];
   for (int tap = 0; tap < taps; ++tap) {
     Name direction{0, 0};
-    for (int turn = 0, rest = tap; turn < axes; ++turn) {
-      const int length = size[taps % 2 ? turn : axes - 1 - turn], twice_offset = 2 * (rest % length) + 1 - length;
+    for_each_place(size, axes, tap, [&](int axis, int place) {
+      const int turn = direction.size() - 2, twice_offset = 2 * place + 1 - int(size[axis]);
       if (twice_offset && taps > kFewTaps) members[{1, turn, std::abs(twice_offset), twice_offset}].push_back(tap);
-      direction[1] += twice_offset != 0, direction.push_back(std::clamp(twice_offset, -1, 1)), rest /= length;
-    }
+      direction[1] += twice_offset != 0, direction.push_back(std::clamp(twice_offset, -1, 1));
+    });
     Name opposite = direction;
     for (int turn = 0; turn < axes; ++turn) opposite[2 + turn] *= -1;
     if (taps <= kFewTaps) direction.push_back(tap);

@@ -41,7 +41,7 @@ struct Tiles {
     return run;
   }
 
-  // A warp starts to bring the sources of the later taps into L2. Kernels fetch them only one tap ahead.
+  // A warp starts to bring the sources of the later taps into L2. Kernels fetch them only a few taps ahead.
   JS_DEVICE void prefetch_sources(int tile, int live) const {
     constexpr int kPerLine = 32;
     const int* first = sources + int64_t(tile) * taps * kTileRows;

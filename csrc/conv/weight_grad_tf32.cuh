@@ -1,4 +1,5 @@
-// The TF32 weight gradient on sm_90a. wgmma can't transpose TF32, so both operands are turned by hand.
+// The TF32 weight gradient on sm_90a. wgmma can't transpose TF32, so both operands are turned by hand. They are
+// truncated, as in conv/conv_hopper.cuh.
 //
 // A stage holds 32 pairs in panels of [32 pairs][32 channels]: first those of x, then those of dy. Consumers read x
 // into registers. Each producer warp turns one panel of dy in place once it has landed, so that its row 8i + c holds

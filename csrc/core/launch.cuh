@@ -37,7 +37,7 @@ static inline int multiprocessors() {
 
 // With sm_90's programmatic dependent launch, a kernel is scheduled while the one before it drains. So every kernel
 // calls this before it touches global memory, and none reads through `__restrict__` or `__ldg`, whose loads the
-// compiler may move above the wait.
+// compiler may move above the wait. Cooperative launches don't overlap, and needn't call it.
 JS_DEVICE void sync_dependent_launch() {
 #if JSPARSE_SM >= 90 && __CUDA_ARCH__ >= 900
   asm volatile("griddepcontrol.wait;" ::: "memory");

@@ -48,7 +48,7 @@ struct Mma {
   static constexpr bool kTensor =
       kInteger || kTf32 || std::is_same_v<T, __half> || (std::is_same_v<T, __nv_bfloat16> && JSPARSE_SM >= 80);
 
-  // Tensor cores would truncate float32, so features are rounded as they are loaded.
+  // Tensor cores would truncate float32, so features that pass through registers are rounded.
   static JS_DEVICE Word prepare(Word word) {
     if constexpr (kTf32) return round_to_tf32(__uint_as_float(word));
     return word;

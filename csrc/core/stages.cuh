@@ -1,7 +1,7 @@
 // A ring of shared-memory stages on sm_80, where every warp of a block both copies and multiplies.
 #pragma once
 
-#include "core/pipeline.cuh"
+#include "core/shared_memory.cuh"
 
 namespace jsparse {
 

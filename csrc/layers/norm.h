@@ -54,6 +54,7 @@ template <class A>
 struct alignas(16) Moments {
   A pivot = 0, count = 0, sum = 0, squares = 0;
 
+  // All the workers of a chunk hold the same pivot and count.
   JS_INLINE void merge(const Moments& other) { sum += other.sum, squares += other.squares; }
 };
 

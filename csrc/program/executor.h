@@ -86,6 +86,7 @@ class Executor {
     else
       make(device, step);
     if (lane == kMain) return;
+    // A map's tiles are made on its lane too, and not by the first convolution.
     if (values_[first].map && schedule_.planned[first]) values_[first].map->plan(device);
     const Ready ready{lanes_.event(device), lane};
     for (int value = first; value < first + count; ++value) ready_[value] = ready;

@@ -134,9 +134,9 @@ class Sites {
   // Takes padded sites on trust, and to lie in the box `around`. The caller checks the survey's `report` later.
   static Sites assumed(const Device& device, const Buffer& given, const Buffer& live, const Numbers& stride,
                        const Box& around, Buffer& report) {
-    Sites made(with_batch_column(device, given, stride.size()), stride, 0, around);
+    Sites made = padded(with_batch_column(device, given, stride.size()), live, stride, around);
     const Buffers survey = run(device, "survey", {made.indices, stride, true, live});
-    return report = survey[0], made.slots_ = survey[1], made.live_ = live, made.measured_ = true, made;
+    return report = survey[0], made.slots_ = survey[1], made;
   }
 
   // A padded copy of a set that has been checked, and that lies in the box `around`.

@@ -29,7 +29,7 @@ class Padding {
     for (const Port& output : program.outputs) is_read_[output.value] = true;
     for (const Step& step : program.steps)
       for (int value : step.reads()) is_read_[value] = true;
-    assign_counts(program);
+    assign_counts(program);  // shows whether there is an entry set, from which a second pass then counts
     if ((entry_set = first_unpadded_set(program)) >= 0) assign_counts(program);
     split(program);
   }
@@ -80,12 +80,11 @@ class Padding {
 
   // The set that the first search or map reads, full grids aside, if no input gives its count. Otherwise -1.
   int first_unpadded_set(const Program& program) const {
-    std::set<int> grids;
+    const std::vector<bool> on_grids = made_from_grids(program, all_steps(program));
     for (const Step& step : program.steps) {
-      const int source = step.arguments.empty() || step.arguments[0].values.empty() ? -1 : step.arguments[0].values[0];
-      if (step.name == "full_grid" || (step.action == Action::kSites && grids.count(source)))
-        grids.insert(step.first_result);
-      if ((step.action == Action::kDerive || step.action == Action::kMap) && !grids.count(source))
+      if (step.action != Action::kDerive && step.action != Action::kMap) continue;
+      if (step.arguments[0].values.empty()) break;
+      if (const int source = step.arguments[0].values[0]; !on_grids[source])
         return source >= program.given_count() && counts[source] == kUnpadded ? source : -1;
     }
     return -1;
@@ -107,7 +106,7 @@ class Padding {
     const std::vector<int> reads = step.reads();
     const auto has = [&](int count) { return [this, count](int value) { return counts[value] == count; }; };
     if (std::any_of(reads.begin(), reads.end(), has(kUnpadded))) return kUnpadded;
-    const bool is_plain = step.action == Action::kCall || step.action == Action::kReshape;
+    const bool is_plain = (step.action == Action::kCall && step.name != "full_grid") || step.action == Action::kReshape;
     if (std::all_of(reads.begin(), reads.end(), has(kFixed))) return is_plain ? kFixed : kUnpadded;
 
     int counted = 0;  // attributes that are counts
@@ -159,16 +158,16 @@ class Padding {
     for (const Port& output : program.outputs) for_tail[output.value] = true;
     for (auto step = program.steps.rbegin(); step != program.steps.rend(); ++step) {
       const int first = step->first_result, end = first + step->results;
-      const bool is_padded = is_padded_[first], is_map = sources_.count(first);
+      const bool is_padded = is_padded_[first], is_table = sources_.count(first);
       bool in_lead = false, in_head = false;
       for (int value = first; value < end; ++value)
         in_lead = in_lead || for_lead[value] || (is_entry(value) && for_head[value]);
       for (int value = first; is_padded && value < end; ++value) {
-        const bool is_exit = for_tail[value] && !is_map && !in_lead;
+        const bool is_exit = for_tail[value] && !is_table && !in_lead;
         if (is_exit) exits.push_back(value);
         in_head = in_head || for_head[value] || is_exit;
       }
-      const bool in_tail = !in_lead && (!is_padded || (is_map && for_tail[first]));
+      const bool in_tail = !in_lead && (!is_padded || (is_table && for_tail[first]));
       (in_lead ? lead : after_lead).push_back(&*step);
       if (in_head) head.push_back(&*step);
       if (in_tail) tail.push_back(&*step);

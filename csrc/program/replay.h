@@ -234,7 +234,7 @@ class Replay {
   Lanes& lanes_;
   std::vector<int> inputs_;  // with the weights and entries, that the head reads
   SetSizes capacities_;
-  std::vector<int> changes_;
+  std::vector<int> changes_;  // for each input, the calls in a row in which its address has moved
   std::optional<Captured> captured_;
   bool failed_ = false;
 };

@@ -3,6 +3,7 @@
 
 #include <list>
 
+#include "program/joins.h"
 #include "program/replay.h"
 
 namespace jsparse::program {
@@ -52,12 +53,6 @@ class Runner {
 
   Runner(Program read, bool as_gpu) : program(without_joins(std::move(read), as_gpu)), as_gpu_(as_gpu) {}
 
-  Steps all_steps() const {
-    Steps steps;
-    for (const Step& step : program.steps) steps.push_back(&step);
-    return steps;
-  }
-
   std::vector<int> outputs() const {
     std::vector<int> values;
     for (const Port& output : program.outputs) values.push_back(output.value);
@@ -90,7 +85,7 @@ class Runner {
 
   const bool as_gpu_;
   const Padding padding_{program};
-  const Schedule whole_{program, all_steps(), outputs(), as_gpu_};
+  const Schedule whole_{program, all_steps(program), outputs(), as_gpu_};
   const Schedule lead_{program, padding_.lead, needed_after_lead(), as_gpu_};
   const Schedule after_lead_{program, padding_.after_lead, outputs(), as_gpu_};
   const Schedule head_{program, padding_.head, padding_.exits, as_gpu_};

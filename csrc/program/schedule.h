@@ -10,6 +10,28 @@ using Steps = std::vector<const Step*>;
 
 constexpr const char* kPerOutput[] = {"bias", "mean", "variance", "gamma", "beta"};  // of a convolution
 
+inline Steps all_steps(const Program& program) {
+  Steps steps;
+  for (const Step& step : program.steps) steps.push_back(&step);
+  return steps;
+}
+
+inline bool is_map(const Step& step) { return step.action == Action::kMap || step.action == Action::kInverse; }
+
+// For each value, whether the `steps` make it from full grids alone: see program/grids.h. A grid may read
+// the count of another set's items, which is part of its key there.
+inline std::vector<bool> made_from_grids(const Program& program, const Steps& steps) {
+  std::vector<bool> on_grids(program.value_count);
+  for (const Step* step : steps) {
+    const std::vector<int> reads = step->reads();
+    const bool reads_grids = std::all_of(reads.begin(), reads.end(), [&](int value) { return on_grids[value]; });
+    on_grids[step->first_result] = step->name == "full_grid"
+                                       ? step->results == 1 && step->over < 0
+                                       : reads_grids && (step->action == Action::kSites || is_map(*step));
+  }
+  return on_grids;
+}
+
 struct Task {
   enum Kind {
     kRun,
@@ -29,13 +51,12 @@ class Schedule {
  public:
   std::vector<Task> tasks;
   std::vector<bool> planned;   // for each value, whether it is a map that a convolution walks
-  std::vector<bool> on_grids;  // whether it comes from full grids alone: see program/grids.h
+  std::vector<bool> on_grids;  // whether it comes from full grids alone
   Steps packable[2];  // the convolutions, in floats and in int8, whose weights and norms are there from the start
 
   // The `kept` values are never released. Without `overlap` the steps run in turn.
   Schedule(const Program& program, const Steps& steps, const std::vector<int>& kept, bool overlap)
-      : planned(program.value_count), on_grids(program.value_count) {
-    for (const Step* step : steps) on_grids[step->first_result] = is_on_grids(*step);
+      : planned(program.value_count), on_grids(made_from_grids(program, steps)) {
     const auto forks = [&](const Step* step) { return overlap && is_geometry(step); };
     const auto fork = std::find_if(steps.begin(), steps.end(), forks);
     for (auto step = steps.begin(); step != fork; ++step) add_late(*step, overlap);
@@ -57,15 +78,6 @@ class Schedule {
 
  private:
   static constexpr int kStepsPerWait = 4;  // their results are held until the join
-
-  static bool is_map(const Step& step) { return step.action == Action::kMap || step.action == Action::kInverse; }
-
-  bool is_on_grids(const Step& step) const {
-    const std::vector<int> reads = step.reads();
-    if (step.name == "full_grid") return step.results == 1 && step.over < 0;
-    return (step.action == Action::kSites || is_map(step)) &&
-           std::all_of(reads.begin(), reads.end(), [&](int value) { return on_grids[value]; });
-  }
 
   // Of the kind that each run makes anew.
   bool is_geometry(const Step* step) const {
@@ -130,34 +142,5 @@ class Schedule {
     return {next, others.end()};
   }
 };
-
-// Drops each "join" of two arrays that only convolutions read, and has those read both. The CPU's float
-// convolution would only join them again.
-inline Program without_joins(Program program, bool for_gpu) {
-  std::vector<int> other_uses(program.value_count);
-  for (const Port& output : program.outputs) ++other_uses[output.value];
-  const auto takes_two = [=](const Step& step) {
-    return (for_gpu ? step.is_conv() : step.name == "conv_int8") && step["x"].values.size() == 1 &&
-           step["rest"].values.empty();
-  };
-  for (const Step& step : program.steps) {
-    for (int value : step.reads()) ++other_uses[value];
-    if (takes_two(step)) --other_uses[step["x"].values[0]];
-  }
-  std::map<int, std::vector<int>> parts;
-  std::vector<Step> left;
-  for (Step& step : program.steps) {
-    if (step.name == "join" && step.results == 1 && step["parts"].values.size() == 2 &&
-        !other_uses[step.first_result]) {
-      parts[step.first_result] = step["parts"].values;
-      continue;
-    }
-    if (const auto found = takes_two(step) ? parts.find(step["x"].values[0]) : parts.end(); found != parts.end())
-      step["x"].values = {found->second[0]}, step["rest"].values = {found->second[1]};
-    left.push_back(std::move(step));
-  }
-  program.steps = std::move(left);
-  return program;
-}
 
 }  // namespace jsparse::program

@@ -138,10 +138,11 @@ class Values {
         results[1].map = std::make_shared<RowMap>(rows, all.indices.rows());
         return;
       }
-      case Action::kUnion: {  // the same sites keep the order of the first
+      case Action::kUnion: {
+        // The same sites keep the order of the first. They are a copy, since lanes order their work by value: two
+        // values with one set could have one lane search its hash table while another builds it.
         Sites &first = sites_of(given[0]), &other = sites_of(given[1]);
-        results->sites =
-            other.matched(device, first) ? source.sites : std::make_shared<Sites>(first.united(device, other));
+        results->sites = std::make_shared<Sites>(other.matched(device, first) ? first : first.united(device, other));
         return;
       }
       case Action::kMatch: {

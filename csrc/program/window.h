@@ -5,6 +5,7 @@
 
 #include "program/buffer.h"
 #include "program/json.h"
+#include "sites/tap_order.h"
 
 namespace jsparse::program {
 
@@ -37,16 +38,13 @@ struct Taps {
     return mirrored;
   }
 
-  // [taps][axes]. An odd number of taps runs x fastest, and an even number z fastest.
+  // [taps][axes]
   std::vector<int32_t> offsets() const {
     const int64_t taps = volume();
     std::vector<int32_t> table(taps * axes());
     for (int64_t tap = 0; tap < taps; ++tap)
-      for (int64_t turn = 0, rest = tap; turn < axes(); ++turn) {
-        const int axis = taps % 2 ? turn : axes() - 1 - turn;
-        table[tap * axes() + axis] = first[axis] + rest % size[axis] * spacing[axis];
-        rest /= size[axis];
-      }
+      for_each_place(size, axes(), tap,
+                     [&](int axis, int place) { table[tap * axes() + axis] = first[axis] + place * spacing[axis]; });
     return table;
   }
 };

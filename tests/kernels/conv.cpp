@@ -136,6 +136,7 @@ int main() {
   cases.push_back({3 * kManyRows, 3, 56, 128, false});
 #ifdef __CUDACC__
   for (int outputs : {24, 64, 96}) cases.push_back({3 * kManyRows, 3, 72, outputs, true});  // several tiles for a block
+  for (int outputs : {24, 64}) cases.push_back({7 * kManyRows, 7, 16, outputs, true});      // narrow, with many blocks
   for (int outputs : {128, 256}) cases.push_back({kManyRows, 35, 72, outputs, outputs > 128});
 #endif
   for (int outputs : {190, 256}) cases.push_back({2 * kManyRows, 3, 72, outputs, true});

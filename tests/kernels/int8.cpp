@@ -150,6 +150,9 @@ int main() {
   cases.push_back({3 * kManyRows, 3, 128, 128, 0, Codes::kExtreme, 0});
   cases.push_back({kManyRows, 11, 80, 120, 0, Codes::kAny, 0});
   cases.push_back({3 * kManyRows, 3, 80, 256, 0, Codes::kAny, 0.5});
+#ifdef __CUDACC__
+  for (int outputs : {24, 64}) cases.push_back({7 * kManyRows, 3, 32, outputs, 0, Codes::kAny, 0});  // narrow, and many
+#endif
   const auto between_layers = [](auto&&... arguments) { conv_int8<true>(arguments...); };
   const auto any = [](auto&&... arguments) { conv_int8<false>(arguments...); };
   for (const Case& shape : cases) {

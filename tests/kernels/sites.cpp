@@ -111,7 +111,24 @@ void check_points(int points) {
   check_items(ctx, sites, download_sites(sites, points));
 }
 
+// Most keys share their digits with many others, as those of sites and tiles do.
+template <class Number>
+void check_sort(int n, int bits) {
+  std::vector<Number> keys(n);
+  for (Number& key : keys) key = scramble(below(3) ? below(50) : below(n)) >> (64 - bits);
+  std::vector<int> wanted(n);
+  std::iota(wanted.begin(), wanted.end(), 0);
+  std::stable_sort(wanted.begin(), wanted.end(), [&](int i, int j) { return keys[i] < keys[j]; });
+  Arena ctx;
+  int* order = ctx.scratch<int>(n);
+  const Number* sorted = sort(ctx, ctx.upload<Number>(keys), n, bits, order);
+  std::sort(keys.begin(), keys.end());
+  EXPECT(Arena::download<Number>(sorted, n) == keys && Arena::download<int>(order, n) == wanted);
+}
+
 int main() {
+  for (int n : {1, 1025, 17 * 1024 + 1}) check_sort<uint32_t>(n, 8), check_sort<uint64_t>(n, 41);
+  check_sort<uint32_t>(600000, 10);  // more keys than a large GPU's threads hold at once
   for_each_type([](auto type) { check_points<decltype(type)>(777); });
   for (int points : {1, 40000}) check_points<int>(points);
 }

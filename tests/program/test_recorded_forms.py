@@ -206,6 +206,23 @@ def test_sites(device, name, tmp_path):
     assert not len(deployed(values[:0], indices[:0]).values)
 
 
+def test_a_set_and_its_sum_with_the_same_sites_are_searched_at_once(device):
+    """A GPU makes their maps on two streams, and a hash table of this size takes a while to build."""
+
+    def network(points, f, g):
+        x, y = (SparseTensor(points * factor, points, quantize=True) for factor in (1, 2))
+        total = x + y
+        return f(x).values, g(total).values
+
+    model = Lambda(network, spnn.Conv3d(3, 4), spnn.Conv3d(3, 4))
+    fast = jsparse.compile(model, strict=True)
+    with jt.no_grad():
+        for seed in range(3):
+            points = var(np.random.default_rng(seed).uniform(0, 100, (300_000, 3)), "float32")
+            for got, wanted in zip(fast(points), model(points)):
+                assert np.array_equal(got.numpy(), wanted.numpy())
+
+
 @pytest.mark.parametrize("layer", [spnn.Dropout, nn.Dropout])
 def test_dropout_draws_new_masks(device, layer):
     fast = jsparse.compile(Lambda(lambda x, drop: (drop(x), drop(x)), layer(0.25)), strict=True).train()
