@@ -8,9 +8,6 @@
 
 namespace jsparse {
 
-// Lets `wgmma` and bulk copies see the writes to shared memory that this thread has waited for.
-JS_DEVICE void fence_for_wgmma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-
 // True in one thread of the warp. The compiler knows that, and so puts no loop around a bulk copy.
 JS_DEVICE bool elected() {
   uint32_t chosen;

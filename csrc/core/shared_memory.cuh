@@ -15,6 +15,9 @@ JS_DEVICE void copy_or_zero(uint32_t to, const void* from, bool exists) {
     asm volatile("cp.async.ca.shared.global [%0], [%1], 8, %2;" ::"r"(to), "l"(from), "r"(exists ? 8 : 0) : "memory");
 }
 
+// Lets `wgmma` and bulk copies see the writes to shared memory that this thread has waited for.
+JS_DEVICE void fence_for_wgmma() { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+
 // Closes a group of this thread's copies, and waits until no more than `Open` groups are under way.
 template <int Open>
 JS_DEVICE void await_copies() {
