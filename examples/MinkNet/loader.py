@@ -46,6 +46,14 @@ def scoring_batches(shapes: Shapes, voxel_size: float, batch_size: int) -> list[
     return [(jt.array(in_voxel_units(points[part].transpose(0, 2, 1), voxel_size)), labels[part]) for part in parts]
 
 
+def plain_batches(shapes: Shapes, voxel_size: float, batch_size: int, count: int, seed: int) -> Iterator[jt.Var]:
+    """The points of `count` batches of random shapes, as they are. Every MPI rank gets the same."""
+    rng = np.random.default_rng(seed)
+    for _ in range(count):
+        clouds = shapes.points[rng.permutation(len(shapes.labels))[:batch_size]]
+        yield jt.array(in_voxel_units(clouds.transpose(0, 2, 1), voxel_size))
+
+
 class TrainingBatches(Dataset):
     """The shuffled, augmented batches of several epochs, as one stream.
 

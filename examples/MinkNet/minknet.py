@@ -20,6 +20,25 @@ def in_voxel_units(clouds: np.ndarray, voxel_size: float) -> np.ndarray:
     return points.reshape(-1, 4)
 
 
+def point_features(points: jt.Var, voxel_size: float) -> jt.Var:
+    """`[N, 6]`: where each point lies in its voxel, and in its shape."""
+    xyz = points[:, 1:]
+    return cat([2 * (xyz - xyz.floor()) - 1, xyz * voxel_size])
+
+
+def pooled_stages(
+    x: SparseTensor, stem: nn.Module, stages: nn.ModuleList, widen: nn.ModuleList | None = None
+) -> jt.Var:
+    """Runs the stem and the stages. Gives each item's maxima and means of each stage, after its layer in `widen`."""
+    turns = in_turn(x, (stem, *stages))
+    x, pooled = next(turns)(x), []
+    for number, stage in enumerate(turns):
+        x = stage(x)
+        wide = x if widen is None else widen[number](x)
+        pooled += [F.global_pool(wide, "max"), F.global_pool(wide, "mean")]
+    return cat(pooled)
+
+
 class MinkNet(nn.Module):
     """Each voxel sums a small layer over its points. Four resolutions follow, and the last three feed a dense head."""
 
@@ -42,12 +61,6 @@ class MinkNet(nn.Module):
         )
 
     def execute(self, points: jt.Var) -> jt.Var:
-        xyz = points[:, 1:]
-        features = cat([2 * (xyz - xyz.floor()) - 1, xyz * self.voxel_size])  # in the voxel, and in the shape
+        features = point_features(points, self.voxel_size)
         x = SparseTensor(self.embed(features.stop_grad()), points, quantize=True, coalesce_mode="sum")
-        stages = in_turn(x, (self.stem, *self.stages))
-        x, pooled = next(stages)(x), []
-        for stage in stages:
-            x = stage(x)
-            pooled += [F.global_pool(x, "max"), F.global_pool(x, "mean")]
-        return self.head(cat(pooled))
+        return self.head(pooled_stages(x, self.stem, self.stages))

@@ -80,8 +80,24 @@ class Trainer:
         say(f"Resuming from {path} after epoch {run['epochs']}.")
         return run["epochs"]
 
-    def train(self, epoch: int, batches: Iterable[Any], steps: int, loss_of: Callable[[Any], jt.Var]) -> float:
-        """Runs one epoch of `steps` batches, saves a checkpoint if one is due, and returns the mean loss."""
+    def _settle(self, inputs: Iterable[Any]) -> None:
+        with jt.no_grad(), distributed.alone(), jsparse.autocast("float16" if self.args.amp else None):
+            for each in inputs:
+                self.model(each)
+                jt.sync_all()
+
+    def train(
+        self,
+        epoch: int,
+        batches: Iterable[Any],
+        steps: int,
+        loss_of: Callable[[Any], jt.Var],
+        settling: Iterable[Any] = (),
+    ) -> float:
+        """Runs one epoch of `steps` batches, saves a checkpoint if one is due, and returns the mean loss.
+
+        After the last epoch, the norms take their running statistics from the model's inputs in `settling`.
+        """
         args, losses = self.args, []
         loss: jt.Var | None = None
         self.model.train()
@@ -107,6 +123,8 @@ class Trainer:
                 f"Training has diverged: the loss of epoch {epoch + 1} isn't finite. {args.save_path} is left as it "
                 "was. Lower --lr."
             )
+        if epoch + 1 == args.epochs:
+            self._settle(settling)
         if epoch + 1 == args.epochs or time.monotonic() - self._saved_at >= args.save_interval:
             run = {"epochs": epoch + 1, "settings": self.settings, "arguments": args.remembered}
             checkpoint.save(args.save_path, self.model, self.optimizer, self.scaler, run, not self._owns_path)

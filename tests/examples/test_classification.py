@@ -1,5 +1,6 @@
 """examples/MinkNet/classification_model40.py, run as a user runs it."""
 
+import json
 import re
 import shutil
 
@@ -55,7 +56,7 @@ def test_resuming_with_workers_continues_the_same_run(shapes, tmp_path):
 
 def test_two_ranks_train_and_score_each_shape_once(tmp_path):
     """One process then scores the checkpoint that they wrote."""
-    arguments = (SCRIPT, "--demo", *SMALL, "--limit", 161, "--epochs", 10)
+    arguments = (SCRIPT, "--demo", "--network", "two_views", *SMALL, "--limit", 161, "--epochs", 10)
     ranks = mpirun(*arguments, "--num_workers", 1, cwd=tmp_path)
     assert ranks.returncode == 0, ranks.stderr
     first, *_, last = losses(ranks.stdout)
@@ -64,15 +65,43 @@ def test_two_ranks_train_and_score_each_shape_once(tmp_path):
 
 
 @needs_direct_binding
-def test_a_compiled_run_trains_and_resumes_uncompiled(tmp_path):
+@pytest.mark.parametrize("network", ["single", "two_views"])
+def test_a_compiled_run_trains_and_resumes_uncompiled(tmp_path, network):
     arguments = (SCRIPT, "--demo", *SMALL, "--limit", 160, "--epochs", 16)
-    output = output_of("-W", "error::RuntimeWarning", *arguments, "--compile", cwd=tmp_path)
+    output = output_of("-W", "error::RuntimeWarning", *arguments, "--network", network, "--compile", cwd=tmp_path)
     first, *_, last = losses(output)
     assert last < 0.85 * first
     resumed = output_of(*arguments, "--resume", "--int8", cwd=tmp_path)
     assert output.splitlines()[-1] in resumed.splitlines()
     in_floats, in_8_bits = map(float, re.findall(r"(?:Overall accuracy|8 bits: overall) (\S+)%", resumed))
     assert abs(in_floats - in_8_bits) < 2
+
+
+def test_the_second_view_stretches_each_shape_along_its_own_axes():
+    script = """
+import itertools, json, jsparse, numpy as np, jittor as jt
+from minknet import in_voxel_units
+from two_views import stretched
+
+corners = np.float32(list(itertools.product((-1, 1), repeat=3))).T
+clouds = np.float32([corners * [[0.85], [0.35], [0.1]] + 0.25, corners * [[0.1], [0.1], [0.6]]])
+print(json.dumps(stretched(jt.array(in_voxel_units(clouds, 0.04)), 0.04).numpy().tolist()))
+"""
+    points = np.array(json.loads(output_of("-c", script, cwd=SCRIPT.parent))).reshape(2, 8, 4)
+    assert points[..., 0].tolist() == [[0] * 8, [1] * 8]
+    extents = np.array([[1.7, 0.7, 0.2], [0.2, 0.2, 1.2]])
+    np.testing.assert_allclose(np.ptp(points[..., 1:], 1), 36 * extents / (extents + 0.3), 1e-5)
+    np.testing.assert_allclose(points[..., 1:].mean(1), [[6.25] * 3, [0] * 3], atol=1e-5)
+
+
+def test_the_final_statistics_are_those_of_shapes_that_are_not_augmented(shapes, tmp_path):
+    """Each batch for them has all 32 shapes, and the first norm follows a linear layer on the points."""
+    output_of(SCRIPT, "--data_root", shapes, *SMALL, "--epochs", 1, "--save_path", tmp_path / "run.npz")
+    with h5py.File(shapes / "ply_data_train0.h5") as file, np.load(tmp_path / "run.npz") as run:
+        xyz = file["data"][:].reshape(-1, 3)
+        embedded = np.hstack([2 * (xyz / 0.1 % 1) - 1, xyz]) @ run["model/plain.embed.0.weight"].T
+        left = 0.9**40  # of what the running statistics were before, which is at most 1
+        np.testing.assert_allclose(run["model/plain.embed.1.running_var"], embedded.var(0) + left / 2, atol=left / 2)
 
 
 def test_download(shapes, tmp_path):
