@@ -58,6 +58,15 @@ def test_it_learns_and_labels_a_new_mesh(segment, folder, tmp_path, capsys):
     assert (tmp_path / "out.png").stat().st_size
 
 
+def test_a_model_of_release_1_0_0_labels_as_it_did(segment, tmp_path):
+    new = spindle(4)
+    write_points(tmp_path / "new.ply", new)
+    model = ROOT / "tests/pinned/part_labeller_1.safetensors"
+    segment("label", model, tmp_path / "new.ply", "--output", tmp_path / "out.ply")
+    labels = read_mesh(tmp_path / "out.ply")[0].labels
+    assert ((labels == 7).sum(), (labels == new.labels).sum()) == (173, 525)
+
+
 def test_bad_files_are_named(segment, folder, tmp_path):
     write_points(folder / "bare.ply", sphere(1))
     with pytest.raises(SystemExit, match=r"bare\.ply has no labels"):

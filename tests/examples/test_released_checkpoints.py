@@ -1,6 +1,7 @@
-"""Checkpoints of format 1, as the examples of the release before 1.0.0 wrote them, and what that release made of them.
+"""Checkpoints of format 1, as the examples of a release wrote them, and what that release made of them.
 
 Each ran for two epochs on generated data, and was then resumed for a third, whose figures are the expected ones.
+Those of the single classifier and the segmenter are from the release before 1.0.0, and the others from 1.0.0.
 """
 
 import re
@@ -8,6 +9,7 @@ import re
 import numpy as np
 import pytest
 from helpers import ROOT, output_of
+from test_detect import write_frames
 
 EXAMPLES, PINNED = ROOT / "examples/MinkNet", ROOT / "tests/pinned"
 
@@ -36,6 +38,17 @@ def on_the_cpu(monkeypatch):
 def test_the_classifier_resumes(tmp_path):
     loss = third_epoch("classification_model40.py", "classifier_1.npz", tmp_path, "--demo")
     assert loss == pytest.approx(1.6984, abs=2e-4)
+
+
+def test_the_classifier_with_two_views_resumes(tmp_path):
+    loss = third_epoch("classification_model40.py", "two_views_1.npz", tmp_path, "--demo", "--limit", 48)
+    assert loss == pytest.approx(1.6744, abs=2e-4)
+
+
+def test_the_detector_resumes(tmp_path):
+    write_frames(tmp_path / "kitti", ["car"])
+    loss = third_epoch("../detection/detect.py", "detector_1.npz", tmp_path, "--train", "kitti", "--repeat", 2)
+    assert loss == pytest.approx(1.9114, abs=2e-4)
 
 
 def test_the_segmenter_resumes(tmp_path):
