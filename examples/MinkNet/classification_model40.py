@@ -58,7 +58,7 @@ class Recipe(NamedTuple):
 SINGLE, TWO_VIEWS = "single", "two_views"
 RECIPES = {
     SINGLE: Recipe(MinkNet, WEIGHT_DECAY, LABEL_SMOOTHING, 0, {"voxel_size": 0.05}),
-    TWO_VIEWS: Recipe(TwoViews, 0.5, 0.1, 40, {"voxel_size": 0.04, "epochs": 150}),
+    TWO_VIEWS: Recipe(TwoViews, 0.5, 0.1, 40, {"voxel_size": 0.04, "epochs": 120}),
 }
 
 
