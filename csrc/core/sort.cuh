@@ -134,7 +134,7 @@ __global__ void __launch_bounds__(kSortThreads) sort_kernel(const __grid_constan
 
 template <class Key>
 const Key* sort(Context& ctx, Key* keys, int64_t n, int bits, int* order) {
-  constexpr int kLeastKeys = 2 * kSortThreads;  // that make a block worth its start
+  constexpr int kLeastKeys = 4 * kSortThreads;  // that make a block worth its start
   if (!n) return keys;
   const int passes = greater<int>(1, ceil_div(bits, kSortBits));
   const int blocks = lesser<int64_t>(ceil_div(n, kLeastKeys), multiprocessors());

@@ -127,7 +127,7 @@ void check_sort(int n, int bits) {
 }
 
 int main() {
-  for (int n : {1, 1025, 17 * 1024 + 1}) check_sort<uint32_t>(n, 8), check_sort<uint64_t>(n, 41);
+  for (int n : {1, 2049, 17 * 2048 + 1}) check_sort<uint32_t>(n, 8), check_sort<uint64_t>(n, 41);
   check_sort<uint32_t>(600000, 10);  // more keys than a large GPU's threads hold at once
   for_each_type([](auto type) { check_points<decltype(type)>(777); });
   for (int points : {1, 40000}) check_points<int>(points);
