@@ -68,7 +68,7 @@ def parse_arguments() -> argparse.Namespace:
     add("--data_root", type=Path, default=Path("data"), help=f"{modelnet40.FOLDER}, or the folder that holds it")
     add("--download", nargs="?", const=True, metavar="URL", help="fetch the data if it isn't there")
     add("--demo", action="store_true", help="train a small model on generated shapes instead")
-    add("--network", choices=RECIPES, help=f"default {TWO_VIEWS}; {SINGLE} takes half the time, and is the demo's")
+    add("--network", choices=RECIPES, help=f"default {TWO_VIEWS}; {SINGLE} is smaller, and is the demo's")
     add("--width", type=at_least(1), help="channels of the first layer; default %(default)s")
     add("--limit", type=at_least(2), metavar="N", help="use N shapes of each split")
     add("--holdout", type=at_least(1), metavar="N", help="evaluate on N training shapes, to choose settings")
