@@ -26,6 +26,21 @@ def point_features(points: jt.Var, voxel_size: float) -> jt.Var:
     return cat([2 * (xyz - xyz.floor()) - 1, xyz * voxel_size])
 
 
+def per_row(before: int, after: int) -> nn.Module:
+    """A linear layer, a norm and a ReLU, from `[N, before]` to `[N, after]`."""
+    return spnn.FusedSequential(spnn.Linear(before, after, bias=False), spnn.BatchNorm(after), spnn.ReLU())
+
+
+def halving_stages(widths: list[int]) -> nn.ModuleList:
+    """A stage from each of the `widths` to the next, which halves the resolution."""
+    return nn.ModuleList(
+        [
+            nn.Sequential(spnn.SparseConvBlock(before, after, 2, 2), spnn.SparseResBlock(after, after, 3))
+            for before, after in zip(widths, widths[1:])
+        ]
+    )
+
+
 def pooled_stages(
     x: SparseTensor, stem: nn.Module, stages: nn.ModuleList, widen: nn.ModuleList | None = None
 ) -> jt.Var:
@@ -45,13 +60,9 @@ class MinkNet(nn.Module):
     def __init__(self, classes: int, width: int, voxel_size: float) -> None:
         super().__init__()
         widths, self.voxel_size = [width, 2 * width, 4 * width, 6 * width], voxel_size
-        self.embed = spnn.FusedSequential(spnn.Linear(6, width, bias=False), spnn.BatchNorm(width), spnn.ReLU())
+        self.embed = per_row(6, width)
         self.stem = nn.Sequential(spnn.SparseConvBlock(width, width, 3), spnn.SparseResBlock(width, width, 3))
-        self.stages = nn.ModuleList()
-        for before, after in zip(widths, widths[1:]):
-            self.stages.append(
-                nn.Sequential(spnn.SparseConvBlock(before, after, 2, 2), spnn.SparseResBlock(after, after, 3))
-            )
+        self.stages = halving_stages(widths)
         self.head = nn.Sequential(
             spnn.Linear(2 * sum(widths[1:]), 8 * width, bias=False),
             spnn.BatchNorm(8 * width),

@@ -1,12 +1,12 @@
 """A classifier with two sparse branches: one sees a shape as it is, and one sees it stretched to fill a cube.
 
-Stretching gives a flat or slender shape, such as a door or a lamp, as many voxels across as along. The branches then
-make different mistakes, so they are trained apart and their logits are averaged.
+Stretching gives a flat or slender shape, such as a door or a lamp, more voxels across. The branches then make
+different mistakes, so they are trained apart and their logits are averaged.
 """
 
 from __future__ import annotations
 
-from minknet import point_features, pooled_stages
+from minknet import halving_stages, per_row, point_features, pooled_stages
 
 import jsparse.nn as spnn
 import jsparse.nn.functional as F
@@ -19,25 +19,17 @@ WIDENING = 5  # of a stage's channels before they are pooled
 CUBE, MARGIN = 1.44, 0.3
 
 
-def _per_row(before: int, after: int) -> nn.Module:
-    return spnn.FusedSequential(spnn.Linear(before, after, bias=False), spnn.BatchNorm(after), spnn.ReLU())
-
-
 class _Branch(nn.Module):
     """As `MinkNet`, with a lighter stem and a wide layer before each pool."""
 
     def __init__(self, features: int, classes: int, width: int) -> None:
         super().__init__()
         widths = [width, 2 * width, 4 * width, 6 * width]
-        self.embed, self.stem = _per_row(features, width), spnn.SparseConvBlock(width, width, 3)
-        self.stages = nn.ModuleList()
-        for before, after in zip(widths, widths[1:]):
-            self.stages.append(
-                nn.Sequential(spnn.SparseConvBlock(before, after, 2, 2), spnn.SparseResBlock(after, after, 3))
-            )
-        self.widen = nn.ModuleList([_per_row(channels, WIDENING * channels) for channels in widths[1:]])
+        self.embed, self.stem = per_row(features, width), spnn.SparseConvBlock(width, width, 3)
+        self.stages = halving_stages(widths)
+        self.widen = nn.ModuleList([per_row(channels, WIDENING * channels) for channels in widths[1:]])
         self.head = nn.Sequential(
-            _per_row(2 * WIDENING * sum(widths[1:]), 8 * width), spnn.Dropout(0.5), spnn.Linear(8 * width, classes)
+            per_row(2 * WIDENING * sum(widths[1:]), 8 * width), spnn.Dropout(0.5), spnn.Linear(8 * width, classes)
         )
 
     def execute(self, points: jt.Var, features: jt.Var) -> jt.Var:
