@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from jsparse.tensor import SparseTensor
     from jsparse.utils.quantize import set_hash, sparse_quantize
 
-__version__ = "1.0.0.dev0"
+__version__ = "1.0.0"
 __all__ = [
     "SparseTensor",
     "PointTensor",
